@@ -1,0 +1,3 @@
+from hsitool.cli import main
+
+main()

@@ -1,0 +1,109 @@
+"""Dividing labelled pixels into parts. A label plane holds class ids, and a negative number where unlabelled."""
+
+import math
+
+import cv2
+import numpy as np
+
+UNUSED, TRAIN, VALIDATION, TEST = range(4)
+PARTS = ("unused", "train", "validation", "test")
+
+Fractions = tuple[float, float, float]
+
+
+def near(mask: np.ndarray, radius: int) -> np.ndarray:
+    """The pixels inside a square patch of this radius around some pixel of `mask`."""
+    return cv2.dilate(mask.astype(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8)).view(bool)
+
+
+def visible(split: np.ndarray, part: int, radius: int) -> np.ndarray:
+    """The pixels whose spectra may be read while training or validating on `part`.
+
+    These are the part's own patches, less any test pixel that the split did not put inside a training patch.
+    """
+    return near(split == part, radius) & ((split != TEST) | near(split == TRAIN, radius))
+
+
+def count_classes(labels: np.ndarray) -> dict[int, int]:
+    ids, counts = np.unique(labels[labels >= 0], return_counts=True)
+    return dict(zip(ids.tolist(), counts.tolist(), strict=True))
+
+
+def quotas(count: int, fractions: Fractions) -> tuple[int, int, int]:
+    """Share out `count` things. Training, then testing, then validation (from four things up) get at least one."""
+    train = max(1, round(count * fractions[0]))
+    validation = max(round(count * fractions[1]), int(fractions[1] > 0 and count >= 4))
+    if not fractions[2]:
+        validation = min(validation, count - 1)
+        return count - validation, validation, 0
+    test = min(count - 1, max(1, count - train - validation))
+    validation = min(validation, count - test - 1)
+    return count - validation - test, validation, test
+
+
+def split_random(labels: np.ndarray, fractions: Fractions, rng: np.random.Generator) -> np.ndarray:
+    """The papers' protocol: each class's pixels at random. Test pixels then lie inside training patches."""
+    split = np.zeros(labels.shape, np.uint8)
+    for class_id, count in count_classes(labels).items():
+        parts = np.repeat(np.array([TRAIN, VALIDATION, TEST], np.uint8), quotas(count, fractions))
+        split[labels == class_id] = rng.permutation(parts)
+    return split
+
+
+def split_units(counts: np.ndarray, fractions: Fractions, rng: np.random.Generator) -> np.ndarray:
+    """A part for each whole unit (subject, image or block), given its pixels of each class as (unit, class).
+
+    Every class goes into training, past the quota if need be, while a unit is left to test on. The other parts
+    take the classes that their quota allows.
+    """
+    quota = dict(zip((TRAIN, VALIDATION, TEST), quotas(len(counts), fractions), strict=True))
+    parts = np.zeros(len(counts), np.uint8)
+    rarest_first = np.argsort((counts > 0).sum(0), kind="stable")
+    for part in (TRAIN, TEST, VALIDATION):
+        most = len(counts) - bool(quota[TEST]) if part == TRAIN else quota[part]
+        for pixels in counts.T[rarest_first]:
+            free = pixels * (parts == UNUSED)
+            if free.any() and not pixels[parts == part].any() and (parts == part).sum() < most:
+                parts[rng.choice(len(parts), p=free / free.sum())] = part
+    for part in (TEST, VALIDATION):
+        parts[rng.permutation(np.flatnonzero(parts == UNUSED))[: quota[part] - (parts == part).sum()]] = part
+    parts[parts == UNUSED] = TRAIN
+    return parts
+
+
+def split_blocks(labels: np.ndarray, fractions: Fractions, radius: int, rng: np.random.Generator) -> np.ndarray:
+    """Square blocks, about 64 over the labelled area, with a gap so that no patch holds a later part's pixel."""
+    split = np.zeros(labels.shape, np.uint8)
+    y, x = np.nonzero(labels >= 0)
+    if not len(y):
+        return split
+    height, width = int(np.ptp(y)) + 1, int(np.ptp(x)) + 1
+    side = max(6 * radius + 3, math.ceil(math.sqrt(height * width / 64)))
+    side = min(side, math.ceil(max(height, width) / 2))
+    blocks, block = np.unique((y - y.min()) // side * width + (x - x.min()) // side, return_inverse=True)
+    classes, column = np.unique(labels[y, x], return_inverse=True)
+    counts = np.bincount(block * len(classes) + column, minlength=len(blocks) * len(classes))
+    split[y, x] = split_units(counts.reshape(len(blocks), -1), fractions, rng)[block]
+    for part in (TRAIN, VALIDATION):
+        split[(split > part) & near(split == part, radius)] = UNUSED
+    return split
+
+
+def share_cap(counts: list[dict[int, int]], most: int, rng: np.random.Generator) -> list[dict[int, int]]:
+    """How many pixels of each class each image keeps, when `most` of each are drawn from all images together."""
+    kept: list[dict[int, int]] = [{} for _ in counts]
+    for class_id in sorted(set().union(*counts)):
+        available = np.array([image.get(class_id, 0) for image in counts])
+        drawn = rng.choice(available.sum(), min(most, available.sum()), replace=False)
+        owners = np.searchsorted(available.cumsum(), drawn, side="right")
+        for image, number in zip(kept, np.bincount(owners, minlength=len(counts)).tolist(), strict=True):
+            image[class_id] = number
+    return kept
+
+
+def thin_training(split: np.ndarray, labels: np.ndarray, keep: dict[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Leave `keep[id]` training pixels of each class, and mark the rest unused."""
+    split = split.copy()
+    for class_id, number in keep.items():
+        split.flat[rng.permutation(np.flatnonzero((split == TRAIN) & (labels == class_id)))[number:]] = UNUSED
+    return split

@@ -1,0 +1,53 @@
+"""The `hsitool` command. Nothing heavy is imported until a command runs."""
+
+import gc
+from typing import Annotated
+
+import typer
+
+from hsitool import __version__
+from hsitool.cli import correct, denoise, evaluate, import_, info, models, patchify, pipe, predict, show, train
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hsitool {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+def hsitool(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """From raw hyperspectral cubes to a scored tissue map, in one pipe.
+
+    Each command prints the paths of its outputs, and reads paths from stdin when it is given none. Work that is
+    already done is skipped, so a pipe can be killed and run again.
+
+    \b
+    Example:
+      hsitool import study.csv | hsitool correct | hsitool denoise | hsitool patchify \\
+        | hsitool train | hsitool predict | hsitool evaluate
+    """
+
+
+for _command in (import_.import_, correct.correct, denoise.denoise, patchify.patchify, train.train, predict.predict):
+    app.command(_command.__name__.rstrip("_"))(pipe.stage(_command, prints_paths=True))
+for _report, _prints_paths in (
+    (evaluate.evaluate, False),
+    (show.show, True),
+    (info.info, False),
+    (models.models, False),
+):
+    app.command()(pipe.stage(_report, prints_paths=_prints_paths))
+
+
+def main() -> None:
+    # Importing torch and zarr makes many objects and no garbage, and collecting among them is a tenth of start-up.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="hsitool")
+    finally:
+        gc.freeze()

@@ -1,0 +1,66 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from hsitool.cli import pipe
+from hsitool.cli.options import Axes, OutDir, Output, Overwrite, Var, Zero
+from hsitool.errors import UsageError
+from hsitool.progress import log
+
+if TYPE_CHECKING:
+    from hsitool.formats.sources import Source
+
+
+def correct(
+    cubes: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[RAW [BLANK]]",
+            help="A scan and its blank; or any number of scans, here or on stdin, with --blank or their own.",
+        ),
+    ] = None,
+    blank: Annotated[
+        Path | None, Option(metavar="FILE", help="The blank field or white reference of all the scans.")
+    ] = None,
+    dark: Annotated[Path | None, Option(metavar="FILE", help="The dark frame of all the scans.")] = None,
+    trust_blank: Annotated[
+        bool, Option("--trust-blank", help="Accept a result that is far above 1 in much of the image.")
+    ] = False,
+    axes: Axes = None,
+    var: Var = None,
+    zero: Zero = None,
+    output: Output = None,
+    out_dir: OutDir = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Divide scans by their blank.
+
+    The result is (raw - dark) / (blank - dark) in float32, and NaN where the blank is at or below the dark. A
+    reference with another number of lines than its scan is averaged over its lines.
+
+    \b
+    Examples:
+      hsitool correct raw.hdr blank.hdr
+      hsitool correct scans/*.hdr --blank white.hdr --dark dark.hdr
+      hsitool import study.csv | hsitool correct
+    """
+    from hsitool.formats.sources import names_its_blank
+    from hsitool.steps.correct import correct
+
+    if cubes and len(cubes) > 1 and not blank and not any(names_its_blank(Path(path)) for path in cubes):
+        if len(cubes) > 2 or cubes[1] == "-":
+            raise UsageError(f"which of the {len(cubes)} inputs is the blank? Name it with --blank.")
+        cubes, blank = cubes[:1], Path(cubes[1])
+    references = {path.resolve() for path in (blank, dark) if path}
+    is_many = not cubes or cubes == ["-"] or len(cubes) > 1
+
+    def work(source: "Source") -> Path | None:
+        if is_many and Path(source.path).resolve() in references:  # caught by the same glob as the scans
+            log.info(f"{source.path} is a reference, so it is not corrected")
+            return None
+        return correct(
+            source, blank, dark=dark, trust_blank=trust_blank, output=output, out_dir=out_dir, overwrite=overwrite
+        )
+
+    pipe.each_source(cubes, work, output, axes=axes, var=var, zero=zero)

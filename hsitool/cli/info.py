@@ -1,0 +1,41 @@
+from typing import Annotated, Any
+
+from typer import Argument
+
+from hsitool.cli import pipe, tables
+from hsitool.cli.options import Axes, Json, Var, Zero
+
+
+def info(
+    inputs: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[INPUT]...", help="Stores, cubes or study tables. With none, or -, paths are read from stdin."
+        ),
+    ] = None,
+    as_json: Json = False,
+    axes: Axes = None,
+    var: Var = None,
+    zero: Zero = None,
+) -> None:
+    """Say what a store is, or how a file will be read.
+
+    With --json, one input gives an object and several give a list.
+
+    \b
+    Example:
+      hsitool info scan.hdr
+    """
+    from hsitool.steps.info import info
+
+    found: list[dict[str, Any]] = []
+    pipe.each_source(inputs, lambda source: found.append(info(source)), None, axes=axes, var=var, zero=zero)
+    if found and as_json:
+        tables.print_json(found[0] if len(found) == 1 else found)
+    elif found:
+        tables.print_tables(*map(_rows, found))
+
+
+def _rows(facts: dict[str, Any]) -> tables.Rows:
+    brief = facts | {"history": [entry["step"] for entry in facts.get("history", ())]}
+    return [{"fact": key, "value": value} for key, value in brief.items() if value not in (None, [], {})]

@@ -1,0 +1,72 @@
+"""Messages and progress, on stderr: bars on a terminal, and sparse plain lines in a log."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+
+from hsitool import progress
+
+# Quick work shows nothing, which also keeps the stages of a pipe from drawing over each other.
+BAR_AFTER_S = 0.5
+FIRST_LINE_AFTER_S = 3
+LINE_EVERY_S = 30
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+class _Stderr(logging.Handler):
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self._prefix = prefix
+
+    def emit(self, record: logging.LogRecord) -> None:
+        clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # of a bar, ours or another stage's
+        level = "warning: " if record.levelno == logging.WARNING else ""
+        sys.stderr.write(f"{clear}{self._prefix}: {level}{printable(record.getMessage())}\n")
+
+
+def install(prefix: str) -> None:
+    progress.log.handlers = [_Stderr(prefix)]
+    progress.log.setLevel(logging.INFO)
+    progress.log.propagate = False
+    progress.track = _track
+
+
+@contextmanager
+def _track(description: str, total: float) -> Iterator[progress.Advance]:
+    start, done = time.monotonic(), 0.0
+    on_terminal = sys.stderr.isatty()
+    due = BAR_AFTER_S if on_terminal else FIRST_LINE_AFTER_S
+    bar = None
+
+    def advance(amount: float) -> None:
+        nonlocal done, due, bar
+        done += amount
+        if (elapsed := time.monotonic() - start) < due or done >= total:
+            return
+        status = f"{done / total:.0%}, about {timedelta(seconds=round(elapsed * (total / done - 1)))} left"
+        due = elapsed + (0.1 if on_terminal else LINE_EVERY_S)
+        if not on_terminal:
+            progress.log.info(f"{description}: {status}")
+            return
+        if not bar:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            columns = TextColumn("{task.description}", markup=False), BarColumn(), "{task.fields[status]}"
+            display = Progress(
+                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
+            )
+            bar = display, display.add_task(printable(description), total=total, status=status)
+            stack.enter_context(display)
+        bar[0].update(bar[1], completed=done, status=status)
+
+    with ExitStack() as stack:
+        yield advance

@@ -1,0 +1,88 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from hsitool.cli import pipe
+from hsitool.cli.options import (
+    AllowMissing,
+    Axes,
+    Cubes,
+    Labels,
+    OutDir,
+    Output,
+    Overwrite,
+    Seed,
+    SubjectFrom,
+    Var,
+    Zero,
+)
+
+
+def patchify(
+    cubes: Cubes = None,
+    size: Annotated[int, Option(metavar="N", help="The side of a patch: an odd number.")] = 7,
+    labels: Labels = None,
+    zero: Zero = None,
+    target: Annotated[str, Option(metavar="center", help="What labels a patch: its middle pixel.")] = "center",
+    split: Annotated[
+        str | None,
+        Option(
+            metavar="subject|image|blocks|random",
+            help="What is dealt out to the parts. By default the study table's split column, else subject, or blocks "
+            "for a single image or subject. random is the papers' protocol, and leaks.",
+        ),
+    ] = None,
+    split_mask: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Your own split of one image: 1 train, 2 validation, 3 test, 0 unused."),
+    ] = None,
+    fractions: Annotated[
+        str | None, Option(metavar="TRAIN,VALIDATION,TEST", help="The parts' shares in percent; by default 70,10,20.")
+    ] = None,
+    max_per_class: Annotated[
+        int | None, Option(min=1, metavar="N", help="Keep at most this many training pixels of each class.")
+    ] = None,
+    seed: Seed = 0,
+    materialize: Annotated[
+        bool, Option("--materialize", help="Also copy the patches out, for other programs. hsitool does not need this.")
+    ] = False,
+    subject_from: SubjectFrom = None,
+    allow_missing: AllowMissing = False,
+    axes: Axes = None,
+    var: Var = None,
+    output: Output = None,
+    out_dir: OutDir = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Index a study's pixels and split them without leaks.
+
+    Writes one patch set, which refers to the cubes and does not copy them. Without labels it indexes every pixel.
+
+    \b
+    Examples:
+      hsitool import study.csv | hsitool correct | hsitool patchify --size 7
+      hsitool patchify scene.mat --labels truth.mat --zero unlabelled --split random --fractions 10,0,90
+    """
+    from hsitool.formats.sources import sources
+    from hsitool.steps.patchify import patchify
+
+    paths = pipe.gather(cubes)
+    patch_set = patchify(
+        [source for path in paths for source in sources(path, axes=axes, var=var, subject_from=subject_from)],
+        size=size,
+        labels=labels,
+        zero=zero,
+        target=target,
+        split=split,
+        split_mask=split_mask,
+        fractions=fractions,
+        max_per_class=max_per_class,
+        seed=seed,
+        materialize=materialize,
+        allow_missing=allow_missing,
+        output=output,
+        out_dir=out_dir,
+        overwrite=overwrite,
+    )
+    pipe.emit(patch_set)

@@ -1,0 +1,69 @@
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from hsitool.cli import pipe
+from hsitool.cli.options import Axes, Device, OutDir, Output, Overwrite, Var, Zero
+from hsitool.errors import UsageError
+
+
+def predict(
+    inputs: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[INPUT]...",
+            help="With --model, cubes or patch sets; without it, models. With none, or -, paths are read from stdin.",
+        ),
+    ] = None,
+    model: Annotated[list[Path] | None, Option(metavar="PATH", help="A trained model.")] = None,
+    as_is: Annotated[
+        bool, Option("--as-is", help="Accept cubes that were corrected and filtered by another program.")
+    ] = False,
+    device: Device = "auto",
+    axes: Axes = None,
+    var: Var = None,
+    zero: Zero = None,
+    output: Output = None,
+    out_dir: OutDir = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Classify every pixel of cubes.
+
+    A model that arrives as an input is run on the cubes that hold its test part, and so is --model on a patch set.
+    A model refuses cubes with other bands, wavelengths, pixel size or preprocessing than it was trained on.
+
+    \b
+    Examples:
+      hsitool train patches.zarr | hsitool predict
+      hsitool correct new.hdr blank.hdr | hsitool denoise | hsitool predict --model model.zarr
+    """
+    if model and len(model) > 1:
+        raise UsageError("--model is given more than once, but ensembles are not supported. Give one model.")
+
+    from hsitool.steps.predict import jobs_for_test_part, predict
+    from hsitool.stores.model import ModelStore
+    from hsitool.stores.patches import PatchSet
+    from hsitool.stores.store import check_exists, peek
+
+    chosen = ModelStore.open(model[0]).path if model else None
+    options: dict[str, Any] = {
+        "as_is": as_is,
+        "device": device,
+        "output": output,
+        "out_dir": out_dir,
+        "overwrite": overwrite,
+    }
+
+    def expand(path: str) -> list[tuple[str | None, pipe.Job]]:
+        check_exists(Path(path))
+        kind = peek(Path(path)).get("kind")
+        if chosen and kind != PatchSet.kind:
+            return pipe.source_jobs(path, partial(predict, model=chosen, **options), axes=axes, var=var, zero=zero)
+        if not chosen and kind != ModelStore.kind:
+            raise UsageError(f"{path} is not a model. Name the model with --model.")
+        jobs = jobs_for_test_part(chosen, path) if chosen else jobs_for_test_part(path)
+        return [(None, partial(job, **options)) for job in jobs]
+
+    pipe.each(inputs, expand, output)

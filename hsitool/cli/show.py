@@ -1,0 +1,54 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hsitool.cli import pipe
+from hsitool.cli.options import Axes, Labels, OutDir, Output, Overwrite, Var, Zero
+from hsitool.errors import UsageError
+
+
+def show(
+    inputs: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="Cubes or predictions. With none, or -, paths are read from stdin."),
+    ] = None,
+    errors: Annotated[
+        bool, Option("--errors", help="Draw where a prediction is right and wrong, and not its classes.")
+    ] = False,
+    bands: Annotated[
+        str | None, Option(metavar="R,G,B", help="A cube's bands for red, green and blue, counted from 1.")
+    ] = None,
+    labels: Labels = None,
+    zero: Zero = None,
+    axes: Axes = None,
+    var: Var = None,
+    output: Output = None,
+    out_dir: OutDir = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw cubes and predictions as PNG pictures.
+
+    A cube is drawn in false colour, and a prediction as a class map, each with a legend. In an error map mistakes
+    are red; of two classes, true positives are white and true negatives green.
+
+    \b
+    Examples:
+      hsitool show scan.hdr --bands 20,5,1
+      hsitool predict model.zarr | hsitool show --errors
+    """
+    try:
+        chosen = [int(band) for band in bands.split(",")] if bands else None
+    except ValueError:
+        raise UsageError(f"--bands cannot be {bands!r}. Give three numbers, like 20,5,1.") from None
+
+    from hsitool.reports.show import show
+
+    pipe.each_source(
+        inputs,
+        lambda source: show(source, errors=errors, bands=chosen, output=output, out_dir=out_dir, overwrite=overwrite),
+        output,
+        labels=labels,
+        zero=zero,
+        axes=axes,
+        var=var,
+    )

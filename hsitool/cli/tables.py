@@ -1,0 +1,66 @@
+"""Results, on stdout: tables on a terminal, CSV in a pipe, or JSON."""
+
+import csv
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hsitool.cli.messages import printable
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_tables(*tables: Rows) -> None:
+    """In a pipe the tables are one CSV, under all their columns."""
+    if sys.stdout.isatty():
+        for rows in tables:
+            _draw(rows)
+        return
+    rows = [row for table in tables for row in table]
+    writer = csv.DictWriter(sys.stdout, _columns(rows), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
+
+
+def _columns(rows: Rows) -> list[str]:
+    return list(dict.fromkeys(column for row in rows for column in row))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    # A spreadsheet would run such a name as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, list):
+        items = [_words(item) for item in value]
+        return ", ".join(items if len(items) <= 20 else [*items[:3], "…", items[-1]]) or "none"
+    if isinstance(value, dict):
+        return " ".join(f"{key}={_words(item)}" for key, item in value.items()) or "none"
+    if isinstance(value, float):
+        return f"{value:.4f}" if abs(value) <= 1 else f"{value:g}"
+    return "–" if value is None else printable(str(value))
+
+
+def _draw(rows: Rows) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = _columns(rows)
+    table = Table(
+        *(Column(column.replace("_", " "), overflow="fold") for column in columns),
+        box=box.SIMPLE_HEAD,
+        padding=(0, 1, 0, 0),
+    )
+    for row in rows:
+        table.add_row(*(Text(_words(row.get(column))) for column in columns))
+    Console().print(table)

@@ -1,0 +1,67 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hsitool.cli import pipe
+from hsitool.cli.options import Device, OutDir, Output, Overwrite, Seed
+from hsitool.errors import UsageError
+
+
+def train(
+    patches: Annotated[
+        str | None, Argument(metavar="[PATCHES]", help="A patch set. With none, or -, it is read from stdin.")
+    ] = None,
+    model: Annotated[str, Option(metavar="NAME", help="One of those that `hsitool models` lists.")] = "hsinet",
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="An option of the model. Repeat it for more.")
+    ] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="How many epochs to train for.")] = None,
+    epoch_size: Annotated[
+        str | None,
+        Option(metavar="N|all", help="The patches, or a dense model's crops, that an epoch draws. all is a full pass."),
+    ] = None,
+    lr: Annotated[float | None, Option(metavar="RATE", help="The highest learning rate.")] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="The patches or crops in a step.")] = None,
+    loss: Annotated[str | None, Option(metavar="focal|cross-entropy", help="What is minimised.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    output: Output = None,
+    out_dir: OutDir = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a model on a patch set.
+
+    What you leave out is the model's own default, which `hsitool models` shows. Training reads no test pixel,
+    unless your split put it inside a training patch.
+
+    \b
+    Examples:
+      hsitool patchify study.csv | hsitool train
+      hsitool train patches.zarr --model inception-fsca --set attention=se -o model.zarr
+    """
+    if malformed := [setting for setting in settings or () if "=" not in setting]:
+        raise UsageError(f"--set cannot be {malformed[0]!r}. Give KEY=VALUE.")
+    options = dict(setting.split("=", 1) for setting in settings or ())
+
+    from hsitool.steps.train import train
+
+    if len(paths := pipe.gather([patches or "-"])) > 1:
+        raise UsageError(
+            f"one patch set is needed, but {len(paths)} paths arrived. Put `hsitool patchify` before this."
+        )
+    trained = train(
+        paths[0],
+        model=model,
+        options=options,
+        epochs=epochs,
+        epoch_size=epoch_size,
+        lr=lr,
+        batch_size=batch_size,
+        loss=loss,
+        seed=seed,
+        device=device,
+        output=output,
+        out_dir=out_dir,
+        overwrite=overwrite,
+    )
+    pipe.emit(trained)

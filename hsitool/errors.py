@@ -1,0 +1,39 @@
+"""The errors that are the user's to mend. Anything else is a bug and keeps its traceback."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class HsiError(Exception):
+    """Bad input. The message names the input, the mismatch and the next step."""
+
+
+class UsageError(HsiError):
+    """Options that are wrong whatever the input holds."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame the file for whatever a decoder raises: each library has exceptions of its own for damaged data."""
+    try:
+        yield
+    except (HsiError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise HsiError(f"{path} cannot be read ({error}). If it is truncated or damaged, copy it again.") from error
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise UsageError(f"{option} cannot be {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def listing(names: Iterable[object]) -> str:
+    """The first few names, for a message."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:5]) + (f" and {len(texts) - 5} more" if len(texts) > 5 else "")
+
+
+def by(shape: Iterable[int]) -> str:
+    return "×".join(map(str, shape))

@@ -1,0 +1,1 @@
+"""A reader for each foreign format, behind `sources.Source`."""

@@ -1,0 +1,59 @@
+"""Which dimension of a foreign array holds the bands."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hsitool.errors import HsiError, by
+from hsitool.formats.raster import Raster
+from hsitool.progress import log
+
+AXES = ("yxb", "byx", "ybx")
+
+
+@dataclass(frozen=True)
+class Hint:
+    """What the labels, the wavelengths, a model or a reference's scan expect of a cube."""
+
+    bands: int | None = None
+    height: int | None = None
+    width: int | None = None
+    axes: str | None = None
+
+    def fits(self, shape: tuple[int, ...], axes: str) -> bool:
+        wanted = {"b": self.bands, "y": self.height, "x": self.width}
+        return all(wanted[axis] in (None, length) for axis, length in zip(axes, shape, strict=True))
+
+
+def settle_axes(path: Path, raster: Raster, given: str | None, hint: Hint) -> str:
+    """The user's word, else the file's, else what fits the hint, else a guess from the shape, which is said."""
+    shape = raster.array.shape
+    if raster.axes and (raster.axes_are_certain or not given or len(shape) != 3):
+        return raster.axes
+    if len(shape) == 2:
+        return "yx"
+    if len(shape) != 3:
+        raise HsiError(f"{path} has {len(shape)} dimensions ({by(shape)}), but a cube has 3. Save one cube a file.")
+    if given:
+        return given[::-1] if raster.axes_are_reversed else given
+    # One matching length in the middle is too likely to be chance, so `ybx` needs two.
+    fitting = [axes for axes in AXES if hint.fits(shape, axes) and (axes != "ybx" or hint.width)]
+    if hint.axes and (hint.axes in fitting or not fitting):
+        return hint.axes
+    axes = fitting[0] if len(fitting) == 1 else _guess(shape, raster.usual_axes)
+    if not axes or (fitting and axes not in fitting):
+        misfit = f", which does not fit labels of {hint.height}×{hint.width}" if hint.height and not fitting else ""
+        raise HsiError(
+            f"{path} has shape {by(shape)}{misfit}, and nothing says which axis holds the bands. "
+            "Give --axes yxb (bands last), byx (bands first) or ybx."
+        )
+    log.info(f"{path}: taking shape {by(shape)} as {axes}, with {shape[axes.index('b')]} bands; --axes changes this")
+    return axes
+
+
+def _guess(shape: tuple[int, ...], usual: str | None) -> str | None:
+    first, middle, last = shape
+    if usual == "byx":
+        return None if first == middle != last or 8 * last < min(first, middle) else usual
+    bands_last = first == middle != last or last < min(first, middle)
+    bands_first = first != middle == last or 8 * first < min(middle, last)
+    return None if bands_last == bands_first else "yxb" if bands_last else "byx"

@@ -1,0 +1,66 @@
+"""Label masks and split masks, from any format that holds an image."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hsitool.algorithms.windows import Window
+from hsitool.errors import HsiError, by, reading
+from hsitool.formats.axes import Hint, settle_axes
+from hsitool.formats.raster import Oriented, Raster, Request
+from hsitool.formats.readers import read_raster
+from hsitool.stores.outputs import digest, stamp
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A file of class ids. It is read again when needed, so that a study's masks are never all in memory."""
+
+    path: Path
+    var: tuple[str, ...]
+    shape: tuple[int, int]
+    identity: str
+    files: tuple[Path, ...]
+    class_names: dict[int, str]
+    zero: str | None
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def open(cls, path: Path, var: tuple[str, ...] = ()) -> "Mask":
+        raster = read_raster(path, Request(2, var))
+        shape = Oriented(raster, _axes(path, raster)).shape[1:]
+        identity = digest([stamp(raster.files), var])
+        zero = "unlabelled" if raster.no_data == 0 else raster.zero
+        return cls(path, var, shape, identity, tuple(raster.files), raster.class_names, zero)
+
+    def check_fits(self, image: Path | str, shape: tuple[int, ...]) -> None:
+        if self.shape != shape[-2:]:
+            advice = "Transpose it, or check --axes" if self.shape[::-1] == shape[-2:] else "Give that image's own mask"
+            raise HsiError(f"the mask {self.path} is {by(self.shape)}, but {image} is {by(shape[-2:])}. {advice}.")
+
+    def read(self) -> np.ndarray:
+        """Integer (y, x) ids. NaN and no-data become -1."""
+        raster = read_raster(self.path, Request(2, self.var))
+        with reading(self.path):
+            channels = Oriented(raster, _axes(self.path, raster))(Window(0, self.shape[0], 0, self.shape[1]))
+        ids = channels[0]
+        if len(channels) > 4 or (channels[1:3] != ids).any():
+            raise HsiError(
+                f"the mask {self.path} has {len(channels)} channels that differ. "
+                "Save it with one class id a pixel, as a grey or palette PNG."
+            )
+        if raster.lossy:
+            if ((ids > 0) & (ids <= 127)).any() and (ids.max() <= 127 or (abs(ids - 127.5) < 96).mean() > 0.02):
+                raise HsiError(f"the mask {self.path} is a JPEG that is not black and white. Save it as a PNG.")
+            return (ids > 127) * np.uint8(255)
+        if ids.dtype.kind == "f":
+            ids = np.nan_to_num(ids, nan=-1)
+        if (ids != np.rint(ids)).any() or ids.max() > np.iinfo(np.int32).max - 1:
+            raise HsiError(f"the mask {self.path} holds values that are not class ids. Save whole numbers below 2³¹.")
+        return ids if ids.dtype.kind in "iu" and ids.itemsize < 4 else ids.clip(-1).astype(np.int32)
+
+
+def _axes(path: Path, raster: Raster) -> str:
+    return settle_axes(path, raster, None, Hint(bands=1))

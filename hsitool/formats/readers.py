@@ -1,0 +1,42 @@
+"""Which reader takes a file. Each is imported only when needed, since their libraries are slow to load."""
+
+from importlib import import_module
+from pathlib import Path
+
+from hsitool.errors import HsiError, by, reading
+from hsitool.formats import envi, zarr_arrays
+from hsitool.formats.raster import Raster, Request
+from hsitool.stores.store import check_exists
+
+READERS = {
+    ".npy": "numpy_files",
+    ".npz": "numpy_files",
+    ".mat": "matlab",
+    ".tif": "tiff",
+    ".tiff": "tiff",
+    ".png": "pictures",
+    ".jpg": "pictures",
+    ".jpeg": "pictures",
+    ".bmp": "pictures",
+}
+
+
+def read_raster(path: Path, request: Request) -> Raster:
+    check_exists(path)
+    if path.is_dir():
+        reader = "zarr_arrays" if any((path / marker).exists() for marker in zarr_arrays.MARKERS) else None
+    else:
+        reader = READERS.get(path.suffix.lower()) or ("envi" if envi.find_header(path) else None)
+    if not reader:
+        raise HsiError(
+            f"{path} is in no format that hsitool reads. Give a zarr, an ENVI file with its .hdr beside it, "
+            f"or one of {' '.join(READERS)}."
+        )
+    module = import_module(f"hsitool.formats.{reader}")
+    with reading(path):
+        raster: Raster = module.read(path, request)
+    if raster.array.dtype.kind not in "biuf" or 0 in raster.array.shape:
+        raise HsiError(
+            f"{path} holds {by(raster.array.shape)} of {raster.array.dtype}. An image of real numbers is needed."
+        )
+    return raster

@@ -1,0 +1,160 @@
+"""A source is anything that can be opened as a cube, with what the user or a study table attaches to it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hsitool.errors import HsiError, UsageError, check_choice
+from hsitool.formats.axes import AXES, Hint, settle_axes
+from hsitool.formats.masks import Mask
+from hsitool.formats.raster import Oriented, Request
+from hsitool.formats.readers import read_raster
+from hsitool.formats.study import Row, is_table, read_study
+from hsitool.formats.wavelengths import Wavelengths, read_wavelengths
+from hsitool.stores.cube import Cube, CubeStore
+from hsitool.stores.facts import ZEROS, Facts
+from hsitool.stores.outputs import digest, stamp
+from hsitool.stores.store import PathLike, anchored, peek
+
+REFERENCES = ("blank", "dark")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or store, and how to read it. The fields are `hsitool import`'s options."""
+
+    path: PathLike
+    axes: str | None = None
+    var: Sequence[str] | str | None = None
+    zero: str | None = None
+    labels: PathLike | None = None
+    subject: str | None = None
+    subject_from: str | None = None
+    wavelengths: Wavelengths | None = None
+    pixel_size_um: float | None = None
+    row: Row | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("--axes", self.axes, AXES)
+        check_choice("--zero", self.zero, ZEROS)
+        if self.subject and self.subject_from:
+            raise UsageError("--subject and --subject-from both name the subject. Give one of them.")
+        try:
+            re.compile(self.subject_from or "")
+        except re.error as error:
+            raise UsageError(f"--subject-from {self.subject_from!r} is not a regular expression: {error}.") from None
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.var,) if isinstance(self.var, str) else tuple(self.var or ())
+
+    def open(self, hint: Hint | None = None) -> Cube:
+        labels = self.labels or (self.row and self.row.file("labels"))
+        mask = Mask.open(Path(labels), self.variables) if labels else None
+        wavelengths = None if self.wavelengths is None else read_wavelengths(self.wavelengths)
+        hint = hint or Hint()
+        if mask:
+            hint = replace(hint, height=mask.shape[0], width=mask.shape[1])
+        if wavelengths:
+            hint = replace(hint, bands=len(wavelengths))
+        cube = self._open_image(Path(self.path), hint, is_reference=False)
+        if wavelengths and len(wavelengths) != cube.shape[0]:
+            raise HsiError(f"{len(wavelengths)} wavelengths were given, but {cube.path} has {cube.shape[0]} bands.")
+        if self.row:
+            links = {key: anchored(path) for key in REFERENCES if (path := self.row.file(key))}
+            links = cube.facts.links | links | {"study": anchored(self.row.table)}
+            cube = amend(cube, links=links, row={key: cell for key, cell in self.row.cells.items() if cell})
+            cube = amend(cube, **{key: value for key, value in facts_in(self.row).items() if value is not None})
+            cube = replace(cube, files=(*cube.files, self.row.table))
+        if mask:
+            cube = with_labels(cube, mask)
+        subject = _find_subject(self.subject_from, cube) if self.subject_from else self.subject
+        given = {
+            "subject": subject,
+            "zero": self.zero,
+            "wavelengths_nm": wavelengths,
+            "pixel_size_um": self.pixel_size_um,
+        }
+        return amend(cube, **{key: value for key, value in given.items() if value})
+
+    def open_reference(self, path: Path, scan: Cube) -> Cube:
+        """A blank or dark frame, read the way that its scan is."""
+        hint = Hint(bands=scan.shape[0], width=scan.shape[2], axes=scan.facts.axes if scan.facts.axes in AXES else None)
+        return self._open_image(path, hint, is_reference=True)
+
+    def _open_image(self, path: Path, hint: Hint, *, is_reference: bool) -> Cube:
+        if peek(path):
+            return CubeStore.open(path).cube()
+        if is_table(path):
+            raise HsiError(f"{path} is a study table, but one cube is needed here. From Python, use hsitool.sources().")
+        raster = read_raster(path, Request(3, self.variables, must_match=not is_reference))
+        axes = settle_axes(path, raster, self.axes, hint)
+        values = Oriented(raster, axes)
+        name = re.sub(r"(\.(ome|img|raw|dat|bin|bil|bip|bsq))?\.[A-Za-z]+$", "", anchored(path).name)
+        facts = Facts(
+            name,
+            str(anchored(path)),
+            axes[::-1] if raster.axes_are_reversed else axes,
+            wavelengths_nm=raster.wavelengths_nm,
+            pixel_size_um=raster.pixel_size_um,
+        )
+        identity = digest([stamp(raster.files), axes, self.variables])
+        return Cube(path, values.shape, values.dtype, values, facts, identity, tuple(raster.files))
+
+
+def sources(path: PathLike, **options: Any) -> list[Source]:
+    """One source for a file, or one for each row of a study table. `options` are the fields of `Source`."""
+    if is_table(Path(path)):
+        return [Source(row.image, row=row, **options) for row in read_study(Path(path))]
+    return [Source(path, **options)]
+
+
+def names_its_blank(path: Path) -> bool:
+    return "blank" in (read_study(path)[0].cells if is_table(path) else peek(path).get("facts", {}).get("links", {}))
+
+
+def as_source(source: Source | PathLike) -> Source:
+    return source if isinstance(source, Source) else Source(source)
+
+
+def amend(cube: Cube, **facts: Any) -> Cube:
+    """The cube with other facts, which then enter the recipe of whatever is made from it."""
+    changed = replace(cube.facts, **facts)
+    if changed == cube.facts:
+        return cube
+    return replace(cube, facts=changed, identity=digest([cube.identity, repr(facts)]))
+
+
+def with_labels(cube: Cube, mask: Mask | None) -> Cube:
+    if mask:
+        mask.check_fits(cube.path, cube.shape)
+    return replace(
+        cube,
+        labels=mask.read if mask else None,
+        facts=replace(
+            cube.facts, class_names=mask.class_names if mask else {}, zero=(mask and mask.zero) or cube.facts.zero
+        ),
+        identity=digest([cube.identity, mask and mask.identity]),
+        files=cube.files + (mask.files if mask else ()),
+    )
+
+
+def facts_in(row: Row) -> dict[str, Any]:
+    """What a row says in the columns that its table has."""
+    said = {
+        "subject": ("subject", row.cells.get("subject") or None),
+        "class": ("image_class", row.cells.get("class") or None),
+        "split": ("part", row.part),
+    }
+    return dict(fact for column, fact in said.items() if column in row.cells)
+
+
+def _find_subject(pattern: str, cube: Cube) -> str:
+    """The first group (or all) of the match in the file's name, else of the last match in its whole path."""
+    named = Path(cube.facts.original)
+    match = re.search(pattern, named.name) or next(reversed(list(re.finditer(pattern, str(named)))), None)
+    if not match or not (subject := match[1 if match.groups() else 0]):
+        raise HsiError(f"--subject-from {pattern!r} finds nothing in {named}. Correct the pattern.")
+    return subject

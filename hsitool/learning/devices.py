@@ -1,0 +1,63 @@
+"""Choosing a device, and what makes each one fast."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from hsitool.errors import HsiError, UsageError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, number = name.partition(":")
+    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
+        raise UsageError(f"--device cannot be {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if int(number or 0) >= (count := torch.cuda.device_count()):
+        raise HsiError(f"--device {name} was asked for, but torch finds {count} CUDA devices. Use --device auto.")
+    return torch.device("cuda", int(number or 0))
+
+
+@contextmanager
+def running_on(device: torch.device, advice: str) -> Iterator[None]:
+    """Make `device` current, and turn its running out of memory into advice."""
+    try:
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            yield
+    except torch.OutOfMemoryError:
+        raise HsiError(f"{device} ran out of memory. {advice}") from None
+
+
+def replayed(step: Callable[[Tensor], Tensor], device: torch.device) -> Callable[[Tensor], Tensor]:
+    """On CUDA, record `step` as a graph after a few calls, since launching small kernels costs more than they do.
+
+    The argument must keep its shape, and the result is valid only until the next call.
+    """
+    if device.type != "cuda":
+        return step
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    calls = 0
+    static: list[Tensor] = []
+
+    def call(argument: Tensor) -> Tensor:
+        nonlocal calls
+        calls += 1
+        if calls <= 2:  # libraries and the optimiser set themselves up, off the default stream as torch requires
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                result = step(argument)
+            torch.cuda.current_stream().wait_stream(stream)
+            return result
+        if not static:
+            static.append(argument.clone())
+            with torch.cuda.graph(graph, stream=stream):
+                static.append(step(static[0]))
+        static[0].copy_(argument)
+        graph.replay()
+        return static[1]
+
+    return call

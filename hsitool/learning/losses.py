@@ -1,0 +1,49 @@
+"""The loss, over logits (n, class) or (n, class, y, x)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hsitool.learning.pool import CONTEXT
+
+LOSSES = ("focal", "cross-entropy")
+FOCAL_ALPHA = 0.6
+SPREAD_RADIUS, SPREAD_SIGMA = 3, 1.5
+
+
+class Loss:
+    """Cross-entropy, or focal loss with γ = 1 and, for two classes, α on the higher id.
+
+    A dense network also learns from the unlabelled pixels of its training patches: each should be of one of the
+    classes that are labelled near it. That makes the most of sparse labels, and changes little where they are dense.
+    """
+
+    def __init__(self, name: str, counts: Sequence[int], balance: float, device: torch.device) -> None:
+        self._focal = name == "focal"
+        pixels = torch.tensor(counts, dtype=torch.float64)
+        weights = pixels**-balance / (pixels ** (1 - balance)).sum() * pixels.sum()
+        if self._focal and len(counts) == 2:
+            weights = torch.tensor([1 - FOCAL_ALPHA, FOCAL_ALPHA])
+        self._weights = weights.float().to(device)[:, None, None]
+        self._classes = torch.arange(len(counts), device=device)[:, None, None]
+        bell = (-((torch.arange(-SPREAD_RADIUS, SPREAD_RADIUS + 1) / SPREAD_SIGMA) ** 2) / 2).exp()
+        self._kernel = (bell[:, None] * bell).repeat(len(counts), 1, 1, 1).to(device)
+
+    def __call__(self, outputs: Sequence[Tensor], codes: Tensor) -> Tensor:
+        """The sum of each output's mean loss. `codes` are the pool's, (n) or (n, y, x)."""
+        is_dense = codes.ndim == 3
+        codes = codes[:, None] if is_dense else codes[:, None, None, None]
+        allowed = (codes == self._classes).float()
+        share = (codes >= 0).float()
+        if is_dense:
+            nearby = functional.conv2d(allowed, self._kernel, padding=SPREAD_RADIUS, groups=len(self._kernel))
+            mass = nearby.sum(1, keepdim=True)
+            allowed = torch.where(codes == CONTEXT, nearby / (mass + 1e-9), allowed)
+            share = torch.where(codes == CONTEXT, mass / (mass + 0.1), share)
+        weight = share * (allowed * self._weights).sum(1, keepdim=True) / share.sum().clamp(min=1)
+        logits = torch.stack([output.float().view_as(allowed) for output in outputs])
+        # The floors keep gradients from becoming denormal numbers, which are slow.
+        p = (logits.log_softmax(2).clamp(min=-50).exp() * allowed).sum(2, keepdim=True) + 1e-30
+        return (-p.log() * (1 - p if self._focal else 1) * weight).sum()

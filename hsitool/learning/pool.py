@@ -1,0 +1,101 @@
+"""Training data: tiles that stay on the device, from which patches and crops are cut by indexing."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsitool.algorithms.splits import visible
+from hsitool.algorithms.windows import Window, even_step, extended, tiles
+from hsitool.stores.cube import Cube
+from hsitool.threads import threaded
+
+TILE_SIDE = 64
+
+# A pixel's code is its class's position among the model's classes, or one of these.
+CONTEXT, HIDDEN = -1, -2
+
+
+@dataclass(frozen=True)
+class Tile:
+    cube: Cube
+    window: Window  # with a margin of the patch radius, which holds no targets
+    codes: bytes  # compressed, so that a large study's list of tiles stays small
+
+
+def tile_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, int]:
+    height, width = np.max([shape[-2:] for shape in shapes], axis=0).tolist()
+    return even_step(height, TILE_SIDE), even_step(width, TILE_SIDE)
+
+
+def find_tiles(
+    cube: Cube, targets: np.ndarray, split: np.ndarray, part: int, radius: int, shape: tuple[int, int]
+) -> list[Tile]:
+    """The tiles that hold targets of `part`. All that the part may not see is hidden, here and nowhere else."""
+    context = np.where(visible(split, part, radius), CONTEXT, HIDDEN).astype(np.int16)
+    chosen = (split == part) & (targets >= 0)
+    found = []
+    for core in tiles(split.shape, shape):
+        if (own := chosen[core.slices]).any():
+            window = Window(core.top, core.top + shape[0], core.left, core.left + shape[1]).grown(radius)
+            inside = window.clipped(split.shape)
+            codes = extended(context[inside.slices].copy(), inside, window, CONTEXT)
+            codes[core.within(window)][own] = targets[core.slices][own]
+            found.append(Tile(cube, window, zlib.compress(codes.tobytes(), 1)))
+    return found
+
+
+class Pool:
+    """As many tiles as fit in `budget` bytes. If that is not all, each `refill` brings the next of a shuffled round."""
+
+    def __init__(
+        self, found: list[Tile], outside: float, budget: int, device: torch.device, rng: np.random.Generator
+    ) -> None:
+        self._tiles, self._outside, self._rng = found, outside, rng
+        self._waiting: list[int] = []
+        self.shape, bands = found[0].window.shape, found[0].cube.shape[0]
+        slots = min(len(found), max(1, budget // (4 * bands * self.shape[0] * self.shape[1])))
+        self.is_whole = slots == len(found)
+        self.share = slots / len(found)
+        self._codes = np.empty((slots, *self.shape), np.int16)
+        # Filled in place, since a recorded CUDA graph keeps their addresses.
+        self._values = torch.empty(slots, *self.shape, bands, device=device)
+        self._targets = torch.empty(self._codes.size, dtype=torch.int16, device=device)
+        self.refill()
+
+    def refill(self) -> None:
+        slots = len(self._codes)
+        if len(self._waiting) < slots:
+            self._waiting += self._rng.permutation(len(self._tiles)).tolist()
+        chosen, self._waiting = self._waiting[:slots], self._waiting[slots:]
+        for _ in threaded(lambda slot: self._load(slot, self._tiles[chosen[slot]]), range(slots)):
+            pass
+        self._targets.copy_(torch.from_numpy(self._codes).flatten())
+        self.pixels = np.flatnonzero(self._codes >= 0)  # every target, as a position in the pool
+
+    def _load(self, slot: int, tile: Tile) -> None:
+        codes = np.frombuffer(zlib.decompress(tile.codes), np.int16).reshape(self.shape)
+        values = np.where(codes == HIDDEN, np.float32("nan"), tile.cube.read_padded(tile.window, self._outside))
+        self._codes[slot] = np.where(np.isnan(values).all(0), HIDDEN, codes)
+        self._values[slot] = torch.from_numpy(values).to(self._values.device).permute(1, 2, 0)
+
+    def classes(self, pixels: np.ndarray) -> np.ndarray:
+        return self._codes.ravel()[pixels]
+
+    def corners(self, pixels: np.ndarray, shape: tuple[int, int], *, centred: bool) -> Tensor:
+        """The first position of a sample around each pixel, which is its middle or lies anywhere in it."""
+        slot, *place = np.unravel_index(pixels, self._codes.shape)
+        for axis, side in enumerate(shape):
+            shift = side // 2 if centred else self._rng.integers(side, size=len(pixels))
+            place[axis] = np.clip(place[axis] - shift, 0, self.shape[axis] - side)
+        return torch.from_numpy(np.ravel_multi_index((slot, *place), self._codes.shape)).to(self._values.device)
+
+    def cut(self, corners: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Channels-last values (n, band, y, x) and targets (n, y, x)."""
+        y, x = (torch.arange(side, device=corners.device) for side in shape)
+        index = corners[:, None, None] + y[:, None] * self.shape[1] + x
+        values = self._values.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
+        return values.permute(0, 3, 1, 2), self._targets[index].long()

@@ -1,0 +1,86 @@
+"""Probabilities for every pixel of a block."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from threading import Lock
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsitool.algorithms.windows import Window, extended
+from hsitool.models.registry import Network
+from hsitool.stores.cube import Core
+from hsitool.stores.images import block_shape
+from hsitool.threads import MOST_THREADS, threaded
+
+
+class Predictor:
+    """Call it inside `running`, from any number of threads."""
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._forward, self._device, self._on_cpu = network.accelerated(), device, device.type == "cpu"
+        # On a CPU, a dense network takes a block in each thread. Otherwise one block fills the device.
+        self._turn = nullcontext() if network.dense and self._on_cpu else Lock()
+        self.margin = network.reach
+
+    def block_shape(self, shape: tuple[int, int, int]) -> tuple[int, int]:
+        """High, so that the margin is a small part of a block, or small, where a block takes seconds."""
+        channels = max(shape[0], 64)
+        if self._network.dense or not self._on_cpu:
+            return block_shape((channels, *shape[1:]), rows=256, values=6 << 20)
+        return block_shape((channels, *shape[1:]), values=1 << 20)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Our threads share out the cores, which is faster than torch's sharing out each small operation."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(1, threads // MOST_THREADS))
+        try:
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # float32 means float32 on CUDA too
+                yield
+        finally:
+            torch.set_num_threads(threads)
+
+    @torch.inference_mode()
+    def __call__(self, values: np.ndarray, core: Core) -> np.ndarray:
+        """(class, y, x) probabilities of `values[:, *core]`, NaN where no band is valid.
+
+        `values` is (band, y, x), and holds the margin around the core except past the image's rim.
+        """
+        values = values.astype(np.float32, copy=False)
+        with self._turn:
+            if self._network.dense:
+                logits = self._forward(torch.from_numpy(values).to(self._device)[None])[0, :, *core]
+            else:
+                logits = self._by_patch(values, core)
+            probabilities = logits.softmax(0).cpu().numpy()
+        if (empty := np.isnan(values[0, *core])).any():
+            for band in values[1:, *core]:
+                empty &= np.isnan(band)
+            probabilities[:, empty] = np.nan
+        return probabilities
+
+    def _by_patch(self, values: np.ndarray, core: Core) -> Tensor:
+        window = Window(core[0].start, core[0].stop, core[1].start, core[1].stop)
+        held = Window(0, values.shape[1], 0, values.shape[2])
+        padded = extended(values, held, window.grown(self.margin), self._network.outside)
+        spectra = torch.from_numpy(padded).to(self._device).flatten(1).T.contiguous()
+        side = 2 * self.margin + 1
+
+        def grid(height: int, width: int) -> Tensor:
+            y, x = (torch.arange(length, device=self._device) for length in (height, width))
+            return (y[:, None] * padded.shape[2] + x).flatten()
+
+        offsets = grid(side, side)
+
+        @torch.inference_mode()
+        def run(corners: Tensor) -> Tensor:
+            patches = spectra.index_select(0, (corners[:, None] + offsets).flatten())
+            return self._forward(patches.view(len(corners), side, side, -1).permute(0, 3, 1, 2))
+
+        # A CPU's batch stays in its cache.
+        batches = grid(*window.shape).split(max(1, (3_200 if self._on_cpu else 400_000) // side**2))
+        logits = threaded(run, batches) if self._on_cpu else map(run, batches)
+        return torch.cat(list(logits)).T.unflatten(1, window.shape)

@@ -1,0 +1,127 @@
+"""The training loop."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsitool import progress
+from hsitool.errors import HsiError
+from hsitool.learning.devices import replayed
+from hsitool.learning.losses import Loss
+from hsitool.learning.pool import Pool, Tile
+from hsitool.models.registry import Network, Schedule
+
+POOL_BYTES = 512 << 20
+SCALING_PIXELS = 20_000
+VALIDATION_PIXELS = 20_000
+VALIDATION_TILES = 16
+
+
+@dataclass
+class Trainer:
+    network: Network
+    schedule: Schedule  # with `epoch_size` already settled
+    counts: list[int]  # training pixels of each class
+    device: torch.device
+    rng: np.random.Generator
+
+    def fit(self, training: list[Tile], validation: list[Tile]) -> dict[str, list[float]]:
+        """Train the network in place, and return the curves, with a value for each epoch."""
+        network, schedule = self.network, self.schedule
+        budget = torch.cuda.mem_get_info()[0] // 4 if self.device.type == "cuda" else POOL_BYTES
+        pool = Pool(training, network.outside, budget, self.device, self.rng)
+        sample = self.rng.permutation(pool.pixels)[:SCALING_PIXELS]
+        network.fit(pool.cut(pool.corners(sample, (1, 1), centred=True), (1, 1))[0].flatten(1).cpu())
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        held_out = self._validation_batches(validation, budget // 2) if validation else None
+
+        side = schedule.crop or 2 * network.reach + 1
+        shape = min(side, pool.shape[0]), min(side, pool.shape[1])
+        batch_size = min(schedule.batch_size, max(2, schedule.epoch_size))
+        steps = math.ceil(schedule.epoch_size / batch_size)
+        criterion = Loss(schedule.loss, self.counts, schedule.balance, self.device)
+        lr = torch.tensor(schedule.lr, device=self.device)
+        on_cuda = self.device.type == "cuda"
+        optimizer = torch.optim.AdamW(
+            network.parameters(), lr, schedule.betas, weight_decay=schedule.weight_decay, fused=True, capturable=on_cuda
+        )
+
+        def step(corners: Tensor) -> Tensor:
+            x, targets = self._cut(pool, corners, shape)
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda, cache_enabled=False):
+                outputs = network.supervised(x)
+            loss = criterion(outputs, targets)
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        run = replayed(step, self.device)
+        curves: dict[str, list[float]] = {"loss": []} | ({"validation_accuracy": []} if held_out else {})
+        best = None
+        with progress.track("training", schedule.epochs * steps) as advance:
+            for epoch in range(schedule.epochs):
+                if epoch and not pool.is_whole:
+                    pool.refill()
+                batches = self._draw(pool, steps * batch_size, shape).view(steps, batch_size)
+                network.train()
+                total = torch.zeros((), device=self.device)
+                for number, corners in enumerate(batches):
+                    lr.fill_(schedule.lr * schedule.rate(epoch + (number + 0.5) / steps, schedule.epochs))
+                    total += run(corners)
+                    advance(1)
+                curves["loss"].append(total.item() / steps)
+                if not math.isfinite(curves["loss"][-1]):
+                    raise HsiError(f"training diverged in epoch {epoch + 1}. Use a lower --lr than {schedule.lr:g}.")
+                if (held_out and schedule.keep_best) or epoch == schedule.epochs - 1:
+                    # BatchNorm's running means lag far behind the weights when an epoch has few steps.
+                    torch.optim.swa_utils.update_bn((pool.cut(corners, shape)[0] for corners in batches[:8]), network)
+                if held_out:
+                    curves["validation_accuracy"].append(accuracy := self._accuracy(*held_out))
+                    if schedule.keep_best and accuracy >= max(curves["validation_accuracy"]):
+                        best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+        if best:
+            network.load_state_dict(best)
+        return curves
+
+    def _draw(self, pool: Pool, count: int, shape: tuple[int, int]) -> Tensor:
+        if not len(pool.pixels):
+            raise HsiError("the training pixels hold no valid value. Check the cubes' blank, and `hsitool info`.")
+        if self.schedule.balance:
+            chance = (np.array(self.counts) ** -self.schedule.balance)[pool.classes(pool.pixels)]
+            pixels = self.rng.choice(pool.pixels, count, p=chance / chance.sum())
+        else:  # without repeats, but for filling up the last batch
+            pixels = np.resize(self.rng.choice(pool.pixels, min(count, len(pool.pixels)), replace=False), count)
+        return pool.corners(pixels, shape, centred=not self.network.dense)
+
+    def _cut(self, pool: Pool, corners: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        x, targets = pool.cut(corners, shape)
+        return x, targets if self.network.dense else targets[:, shape[0] // 2, shape[1] // 2]
+
+    def _validation_batches(
+        self, found: list[Tile], budget: int
+    ) -> tuple[Pool, tuple[Tensor, ...], tuple[int, int]] | None:
+        """A fixed sample: whole tiles for a dense network, and otherwise patches."""
+        if self.network.dense:
+            found = [found[number] for number in self.rng.permutation(len(found))[:VALIDATION_TILES]]
+        pool = Pool(found, self.network.outside, budget, self.device, self.rng)
+        if not len(pool.pixels):
+            return None
+        if self.network.dense:
+            return pool, pool.corners(pool.pixels, pool.shape, centred=True).unique().split(4), pool.shape
+        shape = (2 * self.network.reach + 1,) * 2
+        corners = pool.corners(self.rng.permutation(pool.pixels)[:VALIDATION_PIXELS], shape, centred=True)
+        return pool, corners.split(self.schedule.batch_size * (8 if self.device.type == "cuda" else 1)), shape
+
+    @torch.no_grad()
+    def _accuracy(self, pool: Pool, batches: tuple[Tensor, ...], shape: tuple[int, int]) -> float:
+        forward = self.network.eval().accelerated()
+        right, count = torch.zeros(2, dtype=torch.int64, device=self.device)
+        for corners in batches:
+            x, targets = self._cut(pool, corners, shape)
+            right += (forward(x).argmax(1) == targets).sum()
+            count += (targets >= 0).sum()
+        return (right / count).item()

@@ -1,0 +1,123 @@
+"""hsinet: two small experts whose logits are added.
+
+The spectral expert classifies each pixel alone, and its logits are then smoothed up to the edges that it sees. It
+cannot learn a region by heart, so it holds on new images. The spatial expert is a few dilated convolutions, for
+texture. Each has its own loss, so that neither leans on the other.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hsitool.models.layers import Standardize
+from hsitool.models.registry import Network, Schedule, register
+
+SMOOTHING_STEPS = (1, 2, 4, 8)
+DILATIONS = (1, 2, 4)
+GUIDE_CHANNELS = 8
+
+
+def _rise_and_fall(done: float, epochs: int) -> float:
+    return min(done / epochs / 0.1, (1 - done / epochs) / 0.9)
+
+
+DEFAULTS = Schedule(
+    epochs=20,
+    epoch_size=480,
+    batch_size=12,
+    lr=1e-2,
+    loss="cross-entropy",
+    rate=_rise_and_fall,
+    betas=(0.9, 0.99),
+    weight_decay=0.01,
+    keep_best=False,
+    crop=24,
+    balance=0.5,
+)
+
+
+@register("hsinet", DEFAULTS)
+class HsiNet(Network):
+    """The default: a fully convolutional spectral-spatial network."""
+
+    dense = True
+    reach = sum(SMOOTHING_STEPS)
+
+    def __init__(self, bands: int, classes: int, size: int, *, width: int = 96) -> None:
+        super().__init__()
+        self.scale = ShapeAndBrightness(bands)
+        self.encode = nn.Sequential(nn.Conv2d(bands + 1, width, 1), nn.GELU(), nn.Conv2d(width, width, 1), nn.GELU())
+        self.shares = [classes, GUIDE_CHANNELS, texture := max(1, width // 3)]
+        self.heads = nn.Conv2d(width, sum(self.shares), 1)
+        self.sharpness = nn.Parameter(torch.full((len(SMOOTHING_STEPS),), -1.0))
+        self.confidence = nn.Parameter(torch.zeros(()))
+        self.spatial = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(texture, texture, 3, padding=d, dilation=d), nn.BatchNorm2d(texture), nn.ReLU())
+            for d in DILATIONS
+        )
+        self.classify = nn.Conv2d(texture, classes, 1)
+
+    def fit(self, spectra: Tensor) -> None:
+        self.scale.fit(spectra)
+
+    def supervised(self, x: Tensor) -> list[Tensor]:
+        x, valid = self.scale(x.contiguous(memory_format=torch.channels_last))
+        alone, guide, texture = self.heads(self.encode(x)).split(self.shares, 1)
+        smoothed = alone = alone.float().contiguous()
+        guide = guide.float().contiguous()
+        for step, sharpness in zip(SMOOTHING_STEPS, self.sharpness.exp(), strict=True):
+            for axis in (2, 3):
+                smoothed = smooth(smoothed, guide, valid, sharpness, axis, step)
+        texture = texture * valid
+        for layer in self.spatial:
+            texture = (texture + layer(texture)) * valid
+        return [alone, smoothed * self.confidence.exp(), self.classify(texture)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, spectral, spatial = self.supervised(x)
+        return spectral + spatial
+
+
+def smooth(logits: Tensor, guide: Tensor, valid: Tensor, sharpness: Tensor, axis: int, step: int) -> Tensor:
+    """Average each pixel with the two that lie `step` away along `axis`, as far as they are valid and like it."""
+    if (pairs := logits.shape[axis] - step) <= 0:
+        return logits
+
+    def change(x: Tensor) -> Tensor:
+        return x.narrow(axis, step, pairs) - x.narrow(axis, 0, pairs)
+
+    # The floor keeps the exponential from giving denormal numbers, which are a hundred times slower.
+    weight = (change(guide).square().sum(1, keepdim=True) * -sharpness).clamp(min=-20).exp()
+    weight = weight * valid.narrow(axis, step, pairs) * valid.narrow(axis, 0, pairs)
+    pull = weight * change(logits)
+    first, second = ((0, 0) * (3 - axis) + sides for sides in ((0, step), (step, 0)))
+    pad = functional.pad
+    return logits + (pad(pull, first) - pad(pull, second)) / (1 + pad(weight, first) + pad(weight, second))
+
+
+class ShapeAndBrightness(nn.Module):
+    """Each spectrum divided by its brightness, and the log of that brightness as one more channel, all as z-scores."""
+
+    typical: Tensor
+
+    def __init__(self, bands: int) -> None:
+        super().__init__()
+        self.register_buffer("typical", torch.ones(bands, 1, 1))
+        self.standardize = Standardize(bands + 1)
+
+    def fit(self, spectra: Tensor) -> None:
+        size = spectra.abs()
+        self.typical[:, 0, 0] = size.minimum(size.nanquantile(0.999, 0)).nanmean(0).nan_to_num()
+        self.standardize.fit(self._split(spectra[..., None, None])[0].flatten(1))
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        # Relative to the typical spectrum over the same bands, so that a missing band does not darken a pixel.
+        counted = torch.where(x.isnan(), 0, self.typical)
+        expected = counted.sum(1, keepdim=True)
+        brightness = torch.where(counted > 0, x.abs(), 0).sum(1, keepdim=True) / expected + 0.01
+        return torch.cat([x / brightness, brightness.log()], 1), (expected > 0).float()
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and 1 for each pixel that has a valid band."""
+        features, valid = self._split(x)
+        return self.standardize(features), valid

@@ -1,0 +1,151 @@
+"""PNG pictures of cubes and predictions."""
+
+import colorsys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from hsitool.algorithms.splits import TEST
+from hsitool.algorithms.windows import Window
+from hsitool.errors import HsiError, UsageError
+from hsitool.formats.sources import Source, as_source
+from hsitool.steps.truth import Case, cases
+from hsitool.stores.cube import Core, Cube
+from hsitool.stores.images import block_shape
+from hsitool.stores.outputs import PNG_KEY, Input, Recipe, Where, make
+from hsitool.stores.prediction import Prediction
+from hsitool.stores.store import PathLike, peek
+
+Colour = tuple[int, ...]
+Legend = list[tuple[Colour, str]]
+
+BLACK, GREY, WHITE, GREEN, RED = (0, 0, 0), (110, 110, 110), (255, 255, 255), (0, 160, 0), (230, 0, 0)
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_FIRST_COLOURS = ("0072b2", "e69f00", "009e73", "cc79a7", "56b4e9", "d55e00", "f0e442")
+_RGB_NM = (640, 550, 460)
+_SMALLEST_SIDE = 512
+
+
+def show(
+    source: Source | PathLike, *, errors: bool = False, bands: Sequence[int] | None = None, **where: Unpack[Where]
+) -> Path:
+    """Draw a cube in false colour, or a prediction as a class map or an error map.
+
+    `bands` are those for red, green and blue, counted from 1. A source's `labels` replace a prediction's own.
+    """
+    source = as_source(source)
+    if (output := where.get("output")) and Path(output).suffix.lower() != ".png":
+        raise UsageError(f"pictures are PNG files, but the output is {output}. End its name with .png.")
+    inputs: list[Input]
+    if errors or peek(Path(source.path)).get("kind") == Prediction.kind:
+        [case] = cases([Prediction.open(source.path)], source.labels, source.zero, source.variables)
+        inputs, name = [case.prediction, *([case.mask] if case.mask else [])], case.facts.name + "-errors" * errors
+        draw = lambda: _error_map(case) if errors else _class_map(case.prediction)  # noqa: E731
+    else:
+        cube = source.open()
+        inputs, name = [cube], cube.facts.name
+        draw = lambda: _false_colour(cube, bands)  # noqa: E731
+    recipe = Recipe("show", 1, inputs, {"errors": errors, "bands": bands, "zero": source.zero})
+    text = PngImagePlugin.PngInfo()
+    text.add_text(PNG_KEY, recipe.hash)
+    return make(
+        recipe,
+        name,
+        lambda path: _compose(*draw()).save(path, "PNG", pnginfo=text, compress_level=1),
+        suffix=".png",
+        **where,
+    )
+
+
+def _false_colour(cube: Cube, bands: Sequence[int] | None) -> tuple[np.ndarray, Legend]:
+    count, wavelengths = cube.shape[0], cube.facts.wavelengths_nm
+    if bands:
+        if len(bands) != 3 or not all(1 <= band <= count for band in bands):
+            raise HsiError(f"{cube.path} has bands 1 to {count}. Give --bands as three of them: red,green,blue.")
+        chosen = [band - 1 for band in bands]
+    elif wavelengths and min(wavelengths) < 500 and max(wavelengths) > 600:
+        chosen = [int(abs(np.array(wavelengths) - nm).argmin()) for nm in _RGB_NM]
+    else:
+        chosen = [0, 1, 2] if count == 3 and not wavelengths else [count * 3 // 4, count // 2, count // 8]
+    planes = np.empty((3, *cube.shape[1:]), np.float32)
+
+    def keep(window: Window, values: np.ndarray, core: Core) -> None:
+        planes[:, *window.slices] = values[chosen]
+
+    cube.sweep(block_shape(cube.shape), keep)
+    for plane in planes:
+        valid = plane[~np.isnan(plane)]
+        low, high = np.percentile(valid, (1, 99)) if len(valid) else (0, 1)
+        plane[:] = np.nan_to_num((plane - low) * (255 / (high - low or 1))).clip(0, 255)
+    captions = [f"band {band + 1}" + (f", {wavelengths[band]:.0f} nm" if wavelengths else "") for band in chosen]
+    return planes.astype(np.uint8).transpose(1, 2, 0), list(zip((RED, GREEN, (0, 0, 230)), captions, strict=True))
+
+
+def _class_colour(number: int) -> Colour:
+    if number < len(_FIRST_COLOURS):
+        return tuple(bytes.fromhex(_FIRST_COLOURS[number]))
+    return tuple(
+        round(255 * part) for part in colorsys.hls_to_rgb(number * 0.618 % 1, (0.25, 0.82, 0.5)[number % 3], 0.7)
+    )
+
+
+def _caption(prediction: Prediction, class_id: int) -> str:
+    return f"{class_id} {prediction.class_names.get(class_id, '')}".strip()
+
+
+def _class_map(prediction: Prediction) -> tuple[np.ndarray, Legend]:
+    ids, plane = prediction["classes"], prediction.read("labels/classes/0")
+    legend: Legend = [(_class_colour(number), _caption(prediction, class_id)) for number, class_id in enumerate(ids)]
+    index = np.searchsorted(ids, plane)
+    if (empty := plane == prediction["no_data"]).any():
+        index[empty] = len(legend)
+        legend.append((BLACK, "no data"))
+    return _paint(index, legend)
+
+
+def _error_map(case: Case) -> tuple[np.ndarray, Legend]:
+    """The Inception-FSCA paper's colours. What the model has seen is grey, since being right there proves nothing."""
+    prediction, labels = case.prediction, case.labels()
+    if labels.max() < 0:
+        raise HsiError(f"there are no labels for {prediction.path}. Give --labels with a mask or a study table.")
+    plane, ids = prediction.read("labels/classes/0"), prediction["classes"]
+    legend: Legend = [(BLACK, "unlabelled or no data"), (GREY, "not in the test part"), (RED, "mistake")]
+    if len(ids) == 2:
+        legend += [
+            (GREEN, f"true negative ({_caption(prediction, ids[0])})"),
+            (WHITE, f"true positive ({_caption(prediction, ids[1])})"),
+        ]
+    else:
+        legend += [(GREEN, "right")]
+    conditions = [
+        (labels < 0) | (plane == prediction["no_data"]),
+        prediction.split() != TEST,
+        plane != labels,
+        plane == ids[0],
+    ]
+    return _paint(np.select(conditions, range(4), len(legend) - 1), legend)
+
+
+def _paint(index: np.ndarray, legend: Legend) -> tuple[np.ndarray, Legend]:
+    return np.array([colour for colour, _ in legend], np.uint8)[index], legend
+
+
+def _compose(pixels: np.ndarray, legend: Legend) -> Image.Image:
+    """The picture at the top left, enlarged by a whole factor if it is small, and the legend to its right."""
+    picture = Image.fromarray(pixels)
+    factor = -(-_SMALLEST_SIDE // max(picture.size))
+    picture = picture.resize((picture.width * factor, picture.height * factor), Image.Resampling.NEAREST)
+    unit = max(16, max(picture.size) // 48)
+    font, line = ImageFont.load_default(unit), unit * 3 // 2
+    width = picture.width + 4 * unit + round(max(font.getlength(caption) for _, caption in legend))
+    canvas = Image.new("RGB", (width, max(picture.height, line * (len(legend) + 1))), (240, 240, 240))
+    canvas.paste(picture)
+    pen = ImageDraw.Draw(canvas)
+    for number, (colour, caption) in enumerate(legend):
+        left, top = picture.width + unit, unit + number * line
+        pen.rectangle((left, top, left + unit, top + unit), colour, outline=(60, 60, 60))
+        pen.text((left + line, top + unit // 2), caption, (30, 30, 30), font, anchor="lm")
+    return canvas

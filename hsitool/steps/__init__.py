@@ -1,0 +1,1 @@
+"""Each command as a function from stores to stores."""

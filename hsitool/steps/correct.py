@@ -1,0 +1,103 @@
+"""Divide a scan by its blank."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from hsitool.algorithms.correction import FAR_ABOVE_ONE, count_too_bright, flat_field
+from hsitool.algorithms.windows import Window, tiles
+from hsitool.errors import HsiError, by
+from hsitool.formats.sources import REFERENCES, Source, as_source
+from hsitool.progress import log
+from hsitool.stores import images
+from hsitool.stores.cube import Cube, write_cube
+from hsitool.stores.outputs import Recipe, Where, make
+from hsitool.stores.store import PathLike
+
+# Glare and noisy bands stay under this share of an image; swapped files, or two tissues, go over it.
+MOST_TOO_BRIGHT = 0.15
+
+
+def correct(
+    raw: Source | PathLike,
+    blank: PathLike | None = None,
+    *,
+    dark: PathLike | None = None,
+    trust_blank: bool = False,
+    **where: Unpack[Where],
+) -> Path:
+    """Write (raw − dark) ÷ (blank − dark). References that are not given are those that the cube names.
+
+    A reference with as many lines as the scan is used pixel by pixel; any other is averaged over its lines.
+    """
+    source = as_source(raw)
+    scan = source.open()
+    if "correct" in scan.facts.preprocessing:
+        raise HsiError(f"{scan.path} is already corrected. Give the raw cube, or leave out `correct`.")
+    paths = {key: given or scan.facts.links.get(key) for key, given in zip(REFERENCES, (blank, dark), strict=True)}
+    if not paths["blank"]:
+        raise HsiError(f"{scan.path} names no blank. Give one with --blank, or in the study table's `blank` column.")
+    references = {key: source.open_reference(Path(path), scan) for key, path in paths.items() if path}
+    for key, reference in references.items():
+        _check_reference(key, reference, scan)
+    log.info(f"{scan.facts.name}: " + ", ".join(f"the {key} is {cube.path}" for key, cube in references.items()))
+    links = {key: path for key, path in scan.facts.links.items() if key not in REFERENCES}
+    scan = replace(scan, facts=replace(scan.facts, links=links))
+    # The option is in the recipe so that a result which was let through is not later taken as one that passed.
+    recipe = Recipe("correct", 1, [scan, *references.values()], {"trust_blank": trust_blank})
+
+    def build(folder: Path) -> None:
+        readers = [_reader(reference, scan) for reference in references.values()]
+        counts = []
+
+        def transform(window: Window, values: np.ndarray) -> np.ndarray:
+            corrected = flat_field(values, *(read(window) for read in readers))
+            counts.append(count_too_bright(corrected))
+            return corrected
+
+        write_cube(folder, recipe, scan, transform, step="correct")
+        too_bright, valid = np.sum(counts, axis=0)
+        if not valid:
+            raise HsiError(f"the blank {paths['blank']} is nowhere above the dark. Are the two swapped?")
+        if too_bright > MOST_TOO_BRIGHT * valid and not trust_blank:
+            raise HsiError(
+                f"{scan.path} divided by the blank {paths['blank']} is above {FAR_ABOVE_ONE} in "
+                f"{too_bright / valid:.0%} of its values. Are the two swapped, or is that another tissue? "
+                "If it is the right blank, add --trust-blank."
+            )
+
+    return make(recipe, scan.facts.name, build, **where)
+
+
+def _check_reference(key: str, reference: Cube, scan: Cube) -> None:
+    if reference.is_labelled or "correct" in reference.facts.preprocessing:
+        state = "has labels" if reference.is_labelled else "is already corrected"
+        raise HsiError(f"{reference.path} {state}, so it is not a {key}. Name the {key} with --{key}.")
+    if reference.facts.original == scan.facts.original:
+        raise HsiError(f"{reference.path} is both the scan and its {key}. Give the {key} that was taken with it.")
+    if reference.shape[2] != scan.shape[2]:
+        mismatch: tuple[str, str] | None = f"a width of {reference.shape[2]}", f"{scan.shape[2]}"
+    else:
+        mismatch = replace(reference.signature, preprocessing=None, pixel_size_um=None).mismatch(scan.signature)
+    if mismatch:
+        raise HsiError(
+            f"the {key} {reference.path} has {mismatch[0]}, but {scan.path} has {mismatch[1]} (bands×lines×width: "
+            f"{by(reference.shape)} and {by(scan.shape)}). Give the {key} that was taken with the same camera settings."
+        )
+
+
+def _reader(reference: Cube, scan: Cube) -> Callable[[Window], np.ndarray]:
+    if reference.shape[1] == scan.shape[1]:
+        return reference.read
+    total, count = np.zeros((2, reference.shape[0], 1, reference.shape[2]))
+    for window in tiles(reference.shape, images.block_shape(reference.shape)):
+        values = reference.read(window)
+        valid = ~np.isnan(values)
+        total[..., window.slices[1]] += values.sum(1, np.float64, keepdims=True, where=valid)
+        count[..., window.slices[1]] += valid.sum(1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        line = (total / count).astype(np.float32)
+    return lambda window: line[..., window.slices[1]]

@@ -1,0 +1,34 @@
+"""Convert a source to a cube store, once."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from hsitool.formats.sources import REFERENCES, Source, as_source
+from hsitool.stores.cube import Cube, write_cube
+from hsitool.stores.outputs import Recipe, Where, make
+from hsitool.stores.store import PathLike, peek
+
+
+def import_cube(source: Source | PathLike, **where: Unpack[Where]) -> Path:
+    """Store a source with its labels, subject and wavelengths.
+
+    A blank or dark frame that its table names becomes a store of its own, which all its cubes share.
+    """
+    source = as_source(source)
+    cube = source.open()
+    references = {
+        key: source.open_reference(cube.facts.links[key], cube) for key in REFERENCES if key in cube.facts.links
+    }
+    beside = Path(output).parent if (output := where.get("output")) else where.get("out_dir")
+    links = cube.facts.links | {key: _share(reference, beside) for key, reference in references.items()}
+    cube = replace(cube, facts=replace(cube.facts, links=links))
+    recipe = Recipe("import", 1, [cube, *references.values()], {})
+    return make(recipe, cube.facts.name, lambda folder: write_cube(folder, recipe, cube), **where)
+
+
+def _share(reference: Cube, out_dir: PathLike | None) -> Path:
+    if peek(reference.path):
+        return reference.path
+    recipe = Recipe("reference", 1, [reference], {})
+    return make(recipe, reference.facts.name, lambda folder: write_cube(folder, recipe, reference), out_dir=out_dir)

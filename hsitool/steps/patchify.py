@@ -1,0 +1,183 @@
+"""Index the labelled pixels of a study and split them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from hsitool import progress
+from hsitool.algorithms.splits import PARTS, TEST, TRAIN, count_classes
+from hsitool.errors import HsiError, UsageError, check_choice, listing
+from hsitool.formats.axes import AXES, Hint
+from hsitool.formats.masks import Mask
+from hsitool.formats.sources import Source, amend, facts_in, sources, with_labels
+from hsitool.formats.study import Row, is_table
+from hsitool.progress import log
+from hsitool.steps import studies
+from hsitool.steps.classes import settle_classes
+from hsitool.steps.splitting import METHODS, Plan, Splitter, parse_fractions
+from hsitool.stores.cube import Cube
+from hsitool.stores.facts import ZEROS
+from hsitool.stores.outputs import Input, Recipe, Where, digest, make
+from hsitool.stores.patches import Member, PatchSet, write_index, write_patches
+from hsitool.stores.store import PathLike
+
+LARGEST_SIZE = 255
+
+
+def patchify(
+    cubes: Sequence[Source | PathLike] | Source | PathLike,
+    *,
+    size: int = 7,
+    labels: PathLike | None = None,
+    zero: str | None = None,
+    target: str = "center",
+    split: str | None = None,
+    split_mask: PathLike | None = None,
+    fractions: str | Sequence[float] | None = None,
+    max_per_class: int | None = None,
+    seed: int = 0,
+    materialize: bool = False,
+    allow_missing: bool = False,
+    **where: Unpack[Where],
+) -> Path:
+    """Write one patch set for all the cubes. `labels` is a mask for one cube, or a study table."""
+    check_choice("--split", split, METHODS)
+    check_choice("--zero", zero, ZEROS)
+    check_choice("--target", target, ("center",))
+    if size % 2 == 0 or not 1 <= size <= LARGEST_SIZE:
+        raise UsageError(
+            f"--size cannot be {size}. A patch has a middle pixel: give an odd number up to {LARGEST_SIZE}."
+        )
+    if split_mask and (split or fractions):
+        raise UsageError("--split-mask is the whole split. Leave out --split and --fractions.")
+    shares = parse_fractions(fractions)
+    items = cubes if isinstance(cubes, Sequence) and not isinstance(cubes, str) else [cubes]
+    given = [source for item in items for source in ([item] if isinstance(item, Source) else sources(item))]
+    members, mask = _gather(given, labels, split_mask, allow_missing)
+    study = [cube for cube, _ in members]
+    options = {"size": size, "target": target, "zero": zero, "split": split, "fractions": shares}
+    options |= {"max_per_class": max_per_class, "seed": seed, "materialize": materialize}
+    inputs: list[Input] = [*study, *([mask] if mask else [])]
+    recipe = Recipe("patchify", 1, inputs, options)
+    table = study[0].facts.links.get("study")
+    name = table.stem if table else study[0].facts.name if len(study) == 1 else "study"
+
+    def build(folder: Path) -> None:
+        cubes = [cube.fingerprinted() for cube in study]
+        studies.check_distinct(cube.facts for cube in cubes)
+        plan = Plan(cubes, settle_classes(cubes, zero), shares, size // 2, seed)
+        method, splitter = _choose(plan, split, mask, max_per_class)
+        tally: dict[int, Counter[int]] = {part: Counter() for part in range(len(PARTS))}
+        saved = write_index(folder, _planes(plan, splitter, tally), [var for _, var in members])
+        if splitter:
+            _review(method, tally, wants_test=bool(shares[2]) and method in METHODS)
+        if materialize:
+            masks = (plan.classes.labels(cube) >= 0 if splitter else np.ones(cube.shape[1:], bool) for cube in cubes)
+            write_patches(folder, zip(cubes, masks, strict=True), (saved[-1]["rows"][1], cubes[0].shape[0], size, size))
+        attributes: dict[str, Any] = {"name": name, "size": size, "target": target, "split": method, "cubes": saved}
+        attributes |= {"classes": sorted(set().union(*tally.values())), "training_counts": dict(tally[TRAIN])}
+        attributes |= {"class_names": plan.classes.names, "zero": plan.classes.zero}
+        # Patch sets that differ only in their seed are repeats of one experiment.
+        attributes["group"] = replace(recipe, options=options | {"seed": None, "materialize": None}).hash
+        recipe.seal(folder, PatchSet.kind, attributes)
+
+    return make(recipe, name, build, **where)
+
+
+def _gather(
+    given: list[Source], labels: PathLike | None, split_mask: PathLike | None, allow_missing: bool
+) -> tuple[list[tuple[Cube, tuple[str, ...]]], Mask | None]:
+    """Open the cubes, in an order that does not depend on how they arrived, and check that they make one study."""
+    table = Path(labels) if labels and is_table(Path(labels)) else None
+    if not given:
+        raise HsiError("there are no cubes. Name at least one.")
+    if len(given) > 1 and (split_mask or (labels and not table)):
+        raise UsageError(f"a mask is for one cube, but there are {len(given)}. Use a study table: --labels study.csv.")
+    mask = Mask.open(Path(split_mask), given[0].variables) if split_mask else None
+    hint = Hint(None, *mask.shape) if mask else None
+    cubes = [(replace(source, labels=labels) if labels and not table else source).open(hint) for source in given]
+    if mask:
+        mask.check_fits(cubes[0].path, cubes[0].shape)
+    facts = [cube.facts for cube in cubes]
+    if table:
+        rows = studies.check_rows(facts, table, allow_missing)
+        cubes = [_relabelled(cube, row, source) for cube, row, source in zip(cubes, rows, given, strict=True)]
+    else:
+        studies.check_tables(facts, allow_missing)
+    # Compared with the cube that says most, since what is unknown matches anything.
+    model = max(cubes, key=lambda cube: (bool(cube.facts.wavelengths_nm), bool(cube.facts.pixel_size_um)))
+    for cube in cubes:
+        if mismatch := cube.signature.mismatch(model.signature):
+            raise HsiError(
+                f"{cube.path} has {mismatch[0]}, but {model.path} has {mismatch[1]}. A study's cubes must be alike."
+            )
+    members = [(cube, source.variables) for cube, source in zip(cubes, given, strict=True)]
+    return sorted(members, key=lambda member: member[0].facts.original), mask
+
+
+def _relabelled(cube: Cube, row: Row, source: Source) -> Cube:
+    if "labels" in row.cells:
+        path = row.file("labels")
+        cube = with_labels(cube, Mask.open(path, source.variables) if path else None)
+    return replace(amend(cube, **facts_in(row)), files=(*cube.files, row.table))
+
+
+def _choose(
+    plan: Plan, split: str | None, mask: Mask | None, max_per_class: int | None
+) -> tuple[str | None, Splitter | None]:
+    if not any(cube.is_labelled for cube in plan.cubes):
+        if split or mask or max_per_class:
+            raise HsiError("there are no labels to split. Give --labels, or import the cubes with theirs.")
+        log.info("there are no labels: indexing every pixel")
+        return None, None
+    method = "mask" if mask else split or plan.default_method()
+    splitter = plan.splitter(method, mask)
+    return method, plan.capped(splitter, max_per_class) if max_per_class else splitter
+
+
+def _planes(
+    plan: Plan, splitter: Splitter | None, tally: dict[int, Counter[int]]
+) -> Iterator[tuple[Cube, np.ndarray | None, np.ndarray]]:
+    """Each cube with its labels and parts, counting each part's classes into `tally`."""
+    with progress.track("indexing", len(plan.cubes)) as advance:
+        for number, cube in enumerate(plan.cubes):
+            if not splitter:
+                yield cube, None, np.zeros(cube.shape[1:], np.uint8)
+            else:
+                labels = plan.classes.labels(cube)
+                if labels.max() < 0:
+                    log.warning(f"{cube.facts.name} has no labelled pixel, so it takes no part")
+                split = splitter(number, labels)
+                for part, counts in tally.items():
+                    counts.update(count_classes(labels[split == part]))
+                yield cube, labels, split
+            advance(1)
+
+
+def _review(method: str | None, tally: dict[int, Counter[int]], *, wants_test: bool) -> None:
+    if not any(tally.values()):
+        raise HsiError("no pixel is labelled. Check the masks and --zero.")
+    if wants_test and not tally[TEST]:
+        raise HsiError(f"--split {method} leaves nothing to test on. Use a smaller --size, or label more pixels.")
+    log.info(f"split by {method}: " + ", ".join(f"{tally[part].total():,} {PARTS[part]}" for part in (1, 2, 3, 0)))
+    if untrained := sorted(set().union(*tally.values()) - set(tally[TRAIN])):
+        log.warning(f"these classes have no training pixel: {listing(untrained)}")
+    if method == "random":
+        log.warning("a random split puts test pixels inside training patches: its scores will not hold for new images")
+
+
+def open_member(patches: PatchSet, member: Member) -> Cube:
+    """A patch set's cube, with the patch set's labels, once it is known to be unchanged."""
+    advice = "Put it back, or run patchify again with --overwrite."
+    if not member.path.exists():
+        raise HsiError(f"{member.path}, a cube of {patches.path}, is gone. {advice}")
+    cube = Source(member.path, axes=member.facts.axes if member.facts.axes in AXES else None, var=member.var).open()
+    # A foreign file is known by its values, since copying it to a cluster changes its path and time.
+    if cube.recipe != member.recipe or cube.fingerprinted().facts.fingerprint != member.facts.fingerprint:
+        raise HsiError(f"{member.path} has changed since {patches.path} was made. {advice}")
+    identity = digest([member.facts.fingerprint, patches.identity])
+    return replace(cube, facts=member.facts, identity=identity, labels=lambda: patches.planes(member)[0])

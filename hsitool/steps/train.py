@@ -1,0 +1,131 @@
+"""Train a model on a patch set."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+
+from hsitool.algorithms.splits import TRAIN, VALIDATION
+from hsitool.errors import HsiError, UsageError, check_choice
+from hsitool.learning.devices import choose_device, running_on
+from hsitool.learning.losses import LOSSES
+from hsitool.learning.pool import Tile, find_tiles, tile_shape
+from hsitool.learning.trainer import Trainer
+from hsitool.learning.weights import save_weights
+from hsitool.models.registry import Schedule, architecture
+from hsitool.progress import log
+from hsitool.steps.patchify import open_member
+from hsitool.stores.facts import Signature
+from hsitool.stores.model import ModelStore
+from hsitool.stores.outputs import Recipe, Where, digest, make
+from hsitool.stores.patches import PatchSet
+from hsitool.stores.store import PathLike, link, write_array, write_group
+
+
+def train(
+    patches: PathLike,
+    *,
+    model: str = "hsinet",
+    options: Mapping[str, Any] | None = None,
+    epochs: int | None = None,
+    epoch_size: int | str | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    loss: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    **where: Unpack[Where],
+) -> Path:
+    """Write a trained model. `options` are the command's `--set`; what is not given is the model's own default."""
+    entry, chosen_device = architecture(model), choose_device(device)
+    options = entry.options(options or {})
+    check_choice("--loss", loss, LOSSES)
+    patch_set = PatchSet.open(patches)
+    counts = dict(sorted((int(class_id), count) for class_id, count in patch_set["training_counts"].items()))
+    if len(counts) < 2:
+        problem = f"{len(counts)} class in its training part" if patch_set["split"] else "no labels"
+        raise HsiError(
+            f"{patch_set.path} has {problem}, but training needs two classes. Check patchify's --labels and --zero."
+        )
+    given: dict[str, Any] = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "loss": loss}
+    given["epoch_size"] = _epoch_size(epoch_size, entry.schedule, sum(counts.values()))
+    for key, value in given.items():
+        if isinstance(value, int | float) and not 0 < value < math.inf:
+            raise UsageError(f"--{key.replace('_', '-')} cannot be {value}. Give a positive number.")
+    schedule = replace(entry.schedule, **{key: value for key, value in given.items() if value is not None})
+    settings = {"model": model, "options": options} | {key: getattr(schedule, key) for key in given}
+    recipe = Recipe("train", 1, [patch_set], settings | {"seed": seed})
+
+    def build(folder: Path) -> None:
+        write_group(folder / "seen")
+        found = _survey(patch_set, list(counts), folder / "seen")
+        signature = _signature(patch_set)
+        log.info(f"training {model} on {chosen_device}: {sum(counts.values()):,} pixels, {len(counts)} classes")
+        with running_on(chosen_device, "Use a smaller --batch-size."), torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            network = entry.build(signature.bands, len(counts), patch_set["size"], **options)
+            trainer = Trainer(network, schedule, list(counts.values()), chosen_device, np.random.default_rng(seed))
+            curves = trainer.fit(found[TRAIN], found[VALIDATION])
+        write_group(folder / "curves")
+        for name, curve in curves.items():
+            write_array(folder / "curves" / name, np.array(curve, np.float32), ("epoch",))
+        if accuracies := curves.get("validation_accuracy"):
+            log.info(f"validation accuracy {max(accuracies) if schedule.keep_best else accuracies[-1]:.4f}")
+        attributes = {"architecture": model, "options": options, "classes": list(counts), **asdict(signature)}
+        attributes |= {key: patch_set[key] for key in ("name", "size", "target", "class_names", "zero")}
+        attributes |= {
+            "weights_sha256": save_weights(network, folder),
+            "patch_set": {"path": link(patch_set.path, folder), "recipe": patch_set.identity},
+            "images": [
+                {
+                    "name": m.facts.name,
+                    "fingerprint": m.facts.fingerprint,
+                    "subject": m.facts.subject,
+                    "counts": m.counts,
+                }
+                for m in patch_set.members
+            ],
+            "group": digest([patch_set["group"], settings]),
+        }
+        recipe.seal(folder, ModelStore.kind, attributes)
+
+    return make(recipe, patch_set["name"], build, **where)
+
+
+def _epoch_size(given: int | str | None, schedule: Schedule, pixels: int) -> int:
+    """Patches, of which an epoch takes none twice, or a dense network's crops."""
+    if given == "all":
+        return max(schedule.epoch_size, math.ceil(pixels / schedule.crop**2)) if schedule.crop else pixels
+    if given is not None and not str(given).isdecimal():
+        raise UsageError(f"--epoch-size cannot be {given!r}. Give a positive number, or `all`.")
+    size = schedule.epoch_size if given is None else int(given)
+    return size if schedule.crop else min(size, pixels)
+
+
+def _signature(patch_set: PatchSet) -> Signature:
+    facts = [member.facts for member in patch_set.members]
+    return Signature(
+        patch_set.members[0].shape[0],
+        next((item.wavelengths_nm for item in facts if item.wavelengths_nm), None),
+        next((item.pixel_size_um for item in facts if item.pixel_size_um), None),
+        facts[0].preprocessing,
+    )
+
+
+def _survey(patch_set: PatchSet, classes: list[int], seen: Path) -> dict[int, list[Tile]]:
+    """Record each image's parts, and find the tiles to train and to validate on. A test cube is never opened."""
+    shape = tile_shape(member.shape for member in patch_set.holding(TRAIN))
+    found: dict[int, list[Tile]] = {TRAIN: [], VALIDATION: []}
+    for number, member in enumerate(patch_set.members):
+        labels, split = patch_set.planes(member)
+        write_array(seen / str(number), split, ("y", "x"))
+        if member.counts["train"] or member.counts["validation"]:
+            cube = open_member(patch_set, member)
+            targets = np.where(np.isin(labels, classes), np.searchsorted(classes, labels), -1)
+            for part, tiles in found.items():
+                tiles += find_tiles(cube, targets, split, part, patch_set["size"] // 2, shape)
+    return found

@@ -1,0 +1,1 @@
+"""Our kinds of zarr store, and how they come to exist whole or not at all."""

@@ -1,0 +1,132 @@
+"""The cube: a (band, y, x) image read by windows, from our store or from a foreign file alike."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hsitool import progress
+from hsitool.algorithms.fingerprint import Fingerprint
+from hsitool.algorithms.windows import Window, extended, tiles
+from hsitool.errors import reading
+from hsitool.stores import images
+from hsitool.stores.facts import Facts, Signature
+from hsitool.stores.outputs import Recipe
+from hsitool.stores.store import Store
+from hsitool.threads import threaded
+
+Core = tuple[slice, slice]
+
+
+@dataclass(frozen=True)
+class Cube:
+    path: Path
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    fetch: Callable[[Window], np.ndarray]
+    facts: Facts
+    identity: str
+    files: tuple[Path, ...]
+    history: list[dict[str, Any]] = field(default_factory=list)
+    labels: Callable[[], np.ndarray] | None = None  # the user's own ids; negative is unlabelled
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.shape[0], self.facts.wavelengths_nm, self.facts.pixel_size_um, self.facts.preprocessing)
+
+    @property
+    def recipe(self) -> str | None:
+        return self.history[-1]["recipe"] if self.history else None
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.labels is not None or self.facts.image_class is not None
+
+    def read(self, window: Window) -> np.ndarray:
+        with reading(self.path):
+            return self.fetch(window)
+
+    def read_padded(self, window: Window, fill: float) -> np.ndarray:
+        """float32 values of a window that may reach past the rim."""
+        inside = window.clipped(self.shape)
+        return extended(self.read(inside).astype(np.float32, copy=False), inside, window, fill)
+
+    def sweep(
+        self, block: tuple[int, int], work: Callable[[Window, np.ndarray, Core], None], *, margin: int = 0
+    ) -> Facts:
+        """Call `work(window, values, core)` on every block, in threads, and return the facts with the fingerprint.
+
+        `values` also holds as much of the margin as lies in the image; `values[:, *core]` is the window itself.
+        """
+        fingerprint = Fingerprint(self.shape)
+
+        def visit(window: Window) -> int:
+            outer = window.grown(margin).clipped(self.shape)
+            values, core = self.read(outer), window.within(outer)
+            if not self.facts.fingerprint:
+                fingerprint.add(window, values[:, *core])
+            work(window, values, core)
+            return math.prod(window.shape)
+
+        with progress.track(self.facts.name, math.prod(self.shape[1:])) as advance:
+            for pixels in threaded(visit, tiles(self.shape, block)):
+                advance(pixels)
+        return replace(self.facts, fingerprint=self.facts.fingerprint or fingerprint.digest())
+
+    def fingerprinted(self) -> "Cube":
+        if self.facts.fingerprint:
+            return self
+        return replace(self, facts=self.sweep(images.block_shape(self.shape), lambda *_: None))
+
+
+class CubeStore(Store):
+    kind = "cube"
+
+    def cube(self) -> Cube:
+        array = self.array("0")
+        bands, height, width = array.shape
+        return Cube(
+            self.path,
+            (bands, height, width),
+            array.dtype,
+            lambda window: np.asarray(array[:, *window.slices]),
+            Facts.load(self["facts"], self),
+            self.identity,
+            self.files,
+            self.history,
+            (lambda: self.read("labels/truth/0")) if self["labelled"] else None,
+        )
+
+
+def write_cube(
+    folder: Path,
+    recipe: Recipe,
+    cube: Cube,
+    transform: Callable[[Window, np.ndarray], np.ndarray] | None = None,
+    *,
+    margin: int = 0,
+    step: str | None = None,
+) -> None:
+    """Stream a cube into a store, as it is or through a float32 `transform` that `step` describes."""
+    array = images.create_image(
+        folder, cube.shape, np.float32 if transform else cube.dtype, images.block_shape(cube.shape)
+    )
+    counts = []
+
+    def write(window: Window, values: np.ndarray, core: Core) -> None:
+        if transform:
+            values = transform(window, values)[:, *core]
+        counts.append(int(np.count_nonzero(np.isnan(values))) if values.dtype.kind == "f" else 0)
+        array[:, *window.slices] = values
+
+    facts = cube.sweep(images.shard_shape(array), write, margin=margin)
+    if step:
+        facts = replace(facts, preprocessing=[*facts.preprocessing, step])
+    if invalid := sum(counts):
+        progress.log.warning(f"{facts.name}: {invalid:,} of {math.prod(cube.shape):,} values are invalid (NaN)")
+    images.write_labels(folder, {"truth": cube.labels()} if cube.labels else {}, facts.pixel_size_um)
+    attributes = {"facts": facts.save(folder), "labelled": cube.labels is not None, "invalid_values": invalid}
+    recipe.seal(folder, CubeStore.kind, attributes, images.multiscales("cyx", facts.pixel_size_um))

@@ -1,0 +1,146 @@
+"""Recipes and atomic writes: an output is named by what makes it, and exists whole or not at all."""
+
+import glob
+import hashlib
+import json
+import os
+import re
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol, TypedDict, Unpack
+
+from hsitool import __version__
+from hsitool.errors import HsiError
+from hsitool.progress import log
+from hsitool.stores.store import FORMAT_VERSION, PathLike, peek, write_group
+
+PNG_KEY = "hsitool-recipe"
+
+
+class Input(Protocol):
+    @property
+    def identity(self) -> str: ...
+    @property
+    def files(self) -> tuple[Path, ...]: ...
+    @property
+    def history(self) -> list[dict[str, Any]]: ...
+
+
+class Where(TypedDict, total=False):
+    """Where an output goes. None of this enters its recipe."""
+
+    output: PathLike | None
+    out_dir: PathLike | None
+    overwrite: bool
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def stamp(files: Sequence[Path]) -> str:
+    """The identity of foreign data: the path, size and time of every file, inside folders too."""
+    found = [inner for path in map(Path.resolve, files) for inner in (sorted(path.rglob("*")) or [path])]
+    return digest([(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in found if path.is_file()])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Raise a step's `version` whenever the same inputs and options would give another result."""
+
+    step: str
+    version: int
+    inputs: Sequence[Input]
+    options: dict[str, Any]
+
+    @cached_property
+    def hash(self) -> str:
+        return digest([self.step, self.version, [item.identity for item in self.inputs], self.options])
+
+    def seal(self, folder: Path, kind: str, attributes: dict[str, Any], ome: dict[str, Any] | None = None) -> None:
+        """Make `folder` one of our stores."""
+        entry = {"step": self.step, "options": self.options, "recipe": self.hash, "hsitool": __version__}
+        history = [*self.inputs[0].history, entry]
+        ours = {"kind": kind, "format_version": FORMAT_VERSION, "recipe": self.hash, "history": history, **attributes}
+        write_group(folder, {"hsitool": ours} | ({"ome": ome} if ome else {}))
+
+
+def make(
+    recipe: Recipe, name: str, build: Callable[[Path], None], *, suffix: str = ".zarr", **where: Unpack[Where]
+) -> Path:
+    """Have `build` write the output beside its place and rename it there, unless it is there already."""
+    overwrite = where.get("overwrite", False)
+    if output := where.get("output"):
+        shown = Path(output)
+    else:
+        stem = re.sub(r"[^\w.-]+", "_", name).strip(".-")[:48] or "cube"
+        shown = Path(where.get("out_dir") or ".").absolute() / f"{stem}.{recipe.step}.{recipe.hash[:12]}{suffix}"
+    place = shown.resolve()
+    if not _is_needed(place, recipe, overwrite):
+        log.info(f"{shown.name} is up to date")
+        return shown
+    place.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{place.name}.partial-{digest(socket.gethostname())[:6]}-"
+    _clear_abandoned(place.parent, prefix)
+    # The draft is a sibling of the output, so that relative links hold after the rename.
+    holder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=place.parent))
+    draft = holder.with_name(holder.name + "-draft")
+    try:
+        build(draft)
+        if _is_needed(place, recipe, overwrite):  # asked again, since another job may have finished meanwhile
+            if overwrite and place.exists():
+                place.rename(holder / "replaced")
+            try:
+                draft.rename(place)
+            except OSError:
+                if _recorded_recipe(place) != recipe.hash:
+                    raise
+    finally:
+        _remove(draft)
+        _remove(holder)
+    return shown
+
+
+def _is_needed(place: Path, recipe: Recipe, overwrite: bool) -> bool:
+    for path in (path.resolve() for item in recipe.inputs for path in item.files):
+        if place.is_relative_to(path) or path.is_relative_to(place):
+            raise HsiError(f"writing {place} would change the input {path}. Choose another output.")
+    if not place.exists():
+        return True
+    recorded = _recorded_recipe(place)
+    if not recorded and not place.is_file():
+        raise HsiError(f"{place} exists and is not an hsitool store, so it is never replaced. Choose another output.")
+    if recorded != recipe.hash and not overwrite:
+        raise HsiError(f"{place} exists, made from other inputs or options. Add --overwrite to replace it.")
+    return overwrite
+
+
+def _recorded_recipe(path: Path) -> str | None:
+    if not path.is_file():
+        return peek(path).get("recipe")
+    with path.open("rb") as file:
+        found = re.search(PNG_KEY.encode() + rb"\0([0-9a-f]{32})", file.read(256))
+    return found[1].decode() if found else None
+
+
+def _clear_abandoned(folder: Path, prefix: str) -> None:
+    """Remove this output's drafts that a killed process on this host left behind."""
+    for draft in folder.glob(glob.escape(prefix) + "[0-9]*-*"):
+        try:
+            os.kill(int(draft.name.removeprefix(prefix).partition("-")[0]), 0)
+        except ProcessLookupError:
+            _remove(draft)
+        except PermissionError:
+            pass  # alive, and someone else's
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

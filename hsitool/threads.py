@@ -1,0 +1,22 @@
+"""Work spread over threads. NumPy, OpenCV, zarrs and torch all release the GIL."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each thread holds a block, so this also bounds memory on a large node.
+MOST_THREADS = 8
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threaded(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`. An error or an interrupt drops the waiting items and lets the running ones end."""
+    with ThreadPoolExecutor(min(cores(), MOST_THREADS)) as pool:
+        yield from pool.map(work, items)
