@@ -52,9 +52,7 @@ class Mask:
                 "Save it with one class id a pixel, as a grey or palette PNG."
             )
         if raster.lossy:
-            if ((ids > 0) & (ids <= 127)).any() and (ids.max() <= 127 or (abs(ids - 127.5) < 96).mean() > 0.02):
-                raise HsiError(f"the mask {self.path} is a JPEG that is not black and white. Save it as a PNG.")
-            return (ids > 127) * np.uint8(255)
+            return _black_and_white(self.path, ids)
         if ids.dtype.kind == "f":
             ids = np.nan_to_num(ids, nan=-1)
         if (ids != np.rint(ids)).any() or ids.max() > np.iinfo(np.int32).max - 1:
@@ -64,3 +62,12 @@ class Mask:
 
 def _axes(path: Path, raster: Raster) -> str:
     return settle_axes(path, raster, None, Hint(bands=1))
+
+
+def _black_and_white(path: Path, grey: np.ndarray) -> np.ndarray:
+    """Undo JPEG's blur. Grey that is wider than a blurred edge is a third class, which cannot be recovered."""
+    from scipy.ndimage import minimum_filter
+
+    if 0 < grey.max() <= 127 or minimum_filter((grey > 31) & (grey < 224), 11, mode="constant").any():
+        raise HsiError(f"the mask {path} is a JPEG that is not black and white. Save it as a PNG.")
+    return (grey > 127) * np.uint8(255)

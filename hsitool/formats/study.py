@@ -1,6 +1,8 @@
 """Study tables: a row an image, in CSV or xlsx."""
 
+import csv
 import difflib
+import io
 import re
 import unicodedata
 from collections import Counter
@@ -51,9 +53,8 @@ def is_table(path: Path) -> bool:
 def read_study(table: Path) -> list[Row]:
     check_exists(table)
     with reading(table):
-        grid = _read_cells(table)
-    lines = [(number, [_text(cell) for cell in cells]) for number, cells in enumerate(grid, 1)]
-    lines = [(number, cells) for number, cells in lines if any(cells)]
+        grid = _read_sheet(table) if table.suffix.lower() == ".xlsx" else _read_csv(table)
+    lines = [(number, cells) for number, cells in enumerate(grid, 1) if any(cells)]
     start = next((i for i, (_, cells) in enumerate(lines) if "image" in map(str.lower, cells)), None)
     if start is None:
         raise HsiError(f"{table} has no column named `image`. A study table's columns are: {', '.join(COLUMNS)}.")
@@ -81,15 +82,28 @@ def read_study(table: Path) -> list[Row]:
     return rows
 
 
-def _read_cells(table: Path) -> list[list[object]]:
-    if table.suffix.lower() == ".xlsx":
-        from python_calamine import CalamineWorkbook
+def _read_sheet(table: Path) -> list[list[str]]:
+    from python_calamine import CalamineWorkbook
 
-        with CalamineWorkbook.from_path(table) as workbook:
-            return [list(row) for row in workbook.get_sheet_by_index(0).to_python(skip_empty_area=False)]
-    import clevercsv
+    with CalamineWorkbook.from_path(table) as workbook:
+        sheet = workbook.get_sheet_by_index(0, load_merged_cells=True)
+    grid = [[_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # one subject or blank for several rows
+        for row in grid[top : bottom + 1]:
+            row[left] = grid[top][left]
+    return grid
 
-    return [list(row) for row in clevercsv.read_table(str(table))]
+
+def _read_csv(table: Path) -> list[list[str]]:
+    """The separator is the one that stands beside the heading `image`: paths are full of other candidates."""
+    import chardet
+
+    data = table.read_bytes()
+    text = data.decode(chardet.detect(data)["encoding"] or "utf-8")
+    beside = re.search(r'(?im)^\W*?image[" ]*([,;\t|])|([,;\t|])[" ]*image[" ]*(?:[,;\t|\r]|$)', text)
+    separator = beside[1] or beside[2] if beside else ","
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    return [[_text(cell) for cell in cells] for cells in lines]
 
 
 def _text(cell: object) -> str:

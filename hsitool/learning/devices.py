@@ -22,6 +22,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", int(number or 0))
 
 
+def pool_bytes(device: torch.device) -> int:
+    """How much training data to hold at once."""
+    return torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else 512 << 20
+
+
 @contextmanager
 def running_on(device: torch.device, advice: str) -> Iterator[None]:
     """Make `device` current, and turn its running out of memory into advice."""

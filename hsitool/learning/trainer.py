@@ -9,12 +9,11 @@ from torch import Tensor
 
 from hsitool import progress
 from hsitool.errors import HsiError
-from hsitool.learning.devices import replayed
+from hsitool.learning.devices import pool_bytes, replayed
 from hsitool.learning.losses import Loss
 from hsitool.learning.pool import Pool, Tile
 from hsitool.models.registry import Network, Schedule
 
-POOL_BYTES = 512 << 20
 SCALING_PIXELS = 20_000
 VALIDATION_PIXELS = 20_000
 VALIDATION_TILES = 16
@@ -31,7 +30,7 @@ class Trainer:
     def fit(self, training: list[Tile], validation: list[Tile]) -> dict[str, list[float]]:
         """Train the network in place, and return the curves, with a value for each epoch."""
         network, schedule = self.network, self.schedule
-        budget = torch.cuda.mem_get_info()[0] // 4 if self.device.type == "cuda" else POOL_BYTES
+        budget = pool_bytes(self.device)
         pool = Pool(training, network.outside, budget, self.device, self.rng)
         sample = self.rng.permutation(pool.pixels)[:SCALING_PIXELS]
         network.fit(pool.cut(pool.corners(sample, (1, 1), centred=True), (1, 1))[0].flatten(1).cpu())

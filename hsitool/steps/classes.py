@@ -53,7 +53,8 @@ def settle_classes(cubes: Sequence[Cube], zero: str | None) -> Classes:
                     f"class {id_} is {name!r} in {cube.path} but {names[id_]!r} elsewhere. Make the masks agree."
                 )
     whole = sorted(
-        {cube.facts.image_class for cube in cubes if cube.facts.image_class and not cube.labels}, key=str.casefold
+        {cube.facts.image_class for cube in cubes if cube.facts.image_class and not cube.labels},
+        key=lambda name: (name.casefold(), name),
     )
     values.update(int(name) for name in whole if name.isdecimal() and int(name))
     for name in whole:

@@ -1,5 +1,6 @@
 """Recipes and atomic writes: an output is named by what makes it, and exists whole or not at all."""
 
+import atexit
 import glob
 import hashlib
 import json
@@ -100,6 +101,9 @@ def make(
             except OSError:
                 if _recorded_recipe(place) != recipe.hash:
                     raise
+    except KeyboardInterrupt:
+        atexit.register(_remove, draft)  # zarr's own thread may still be finishing a write
+        raise
     finally:
         _remove(draft)
         _remove(holder)

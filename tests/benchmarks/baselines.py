@@ -1,0 +1,47 @@
+"""What a careful researcher would write without hsitool. Frozen: never tune these, and never slow them."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+
+def correct_and_denoise(raw, blank, output):
+    import cv2
+    import spectral
+    import zarr
+
+    raw, blank = (spectral.envi.open(path).open_memmap(interleave="bsq") for path in (raw, blank))
+    cube = np.divide(raw, blank, dtype=np.float32)
+    for band in cube:
+        band[:] = cv2.medianBlur(band, 3)
+    zarr.create_array(output, data=cube)
+
+
+def predict_by_patch(network, cube, size, batch_size=256, device="cpu"):
+    """(class, y, x) probabilities, from eager batches of zero-padded patches."""
+    import torch
+
+    radius = size // 2
+    padded = np.pad(cube, ((0, 0), (radius, radius), (radius, radius)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2)).transpose(1, 2, 0, 3, 4)
+    y, x = np.indices(cube.shape[1:]).reshape(2, -1)
+    found = []
+    with torch.inference_mode():
+        for start in range(0, len(y), batch_size):
+            batch = torch.from_numpy(windows[y[start : start + batch_size], x[start : start + batch_size]])
+            found.append(network(batch.contiguous().to(device)).softmax(1))
+    return torch.cat(found).T.reshape(-1, *cube.shape[1:]).cpu().numpy()
+
+
+def inception_like(ours, attention="fsca"):
+    """The paper's network, holding the weights of one of ours."""
+    from tests.benchmarks.paper_inception import PaperInception
+
+    paper = PaperInception(len(ours.scale.mean), ours.classify.out_features, attention)
+    paper.load_state_dict(dict(zip(paper.state_dict(), ours.state_dict().values(), strict=True)))
+    return paper.eval()
+
+
+if __name__ == "__main__":
+    correct_and_denoise(*map(Path, sys.argv[1:]))

@@ -1,0 +1,255 @@
+"""One contract for every reader, and then each format's own traps."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import spectral
+import tifffile
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import hsitool
+from hsitool import HsiError, Source
+from hsitool.algorithms.windows import Window
+from hsitool.formats.masks import Mask
+from hsitool.formats.wavelengths import read_wavelengths
+from tests.scenes import ENVI_TYPES, array, write_envi
+
+CUBE = np.random.default_rng(0).integers(0, 4096, (5, 44, 50)).astype("u2")
+YXB = CUBE.transpose(1, 2, 0)
+
+
+def read(path, **options):
+    cube = Source(path, **options).open()
+    return cube.read(Window(0, cube.shape[1], 0, cube.shape[2]))
+
+
+def write_mat73(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("cube", data=YXB.T, compression="gzip")
+
+
+def write_pages(path):
+    for band in CUBE:
+        tifffile.imwrite(path, band, append=True)
+
+
+WRITERS = {
+    "bsq.hdr": lambda path: write_envi(path, CUBE),
+    "bil.hdr": lambda path: write_envi(path, CUBE.astype(">u2"), "Bil", offset=7),
+    "bip.hdr": lambda path: write_envi(path, CUBE.astype("f4"), "bip"),
+    "c.npy": lambda path: np.save(path, CUBE),
+    "fortran.npy": lambda path: np.save(path, np.asfortranarray(YXB)),
+    "several.npz": lambda path: np.savez_compressed(path, cube=YXB, nm=np.arange(5), mask=CUBE[0], note="text"),
+    "v5.mat": lambda path: scipy.io.savemat(path, {"cube": YXB, "nm": np.arange(5), "note": "text"}),
+    "v73.mat": write_mat73,
+    "pages.tif": lambda path: tifffile.imwrite(path, CUBE, photometric="minisblack", metadata=None),
+    "shaped.tif": lambda path: tifffile.imwrite(path, CUBE, photometric="minisblack", byteorder=">"),
+    "shaped-last.tif": lambda path: tifffile.imwrite(path, YXB, photometric="minisblack", planarconfig="contig"),
+    "lzw.tif": lambda path: tifffile.imwrite(path, CUBE, photometric="minisblack", compression="lzw", metadata=None),
+    "appended.tif": write_pages,
+    "a.ome.tiff": lambda path: tifffile.imwrite(path, CUBE, metadata={"axes": "CYX"}),
+    "v2.zarr": lambda path: zarr.create_array(path, data=YXB, zarr_format=2, order="F", chunks=(20, 20, 2)),
+    "v3.zarr": lambda path: zarr.create_array(path, data=CUBE, chunks=(1, 44, 50)),
+    "named.zarr": lambda path: zarr.create_array(path, data=CUBE.T.copy(), dimension_names=("x", "y", "band")),
+    "group.zarr": lambda path: zarr.create_group(path).create_array("cube", data=CUBE),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_cube_and_fingerprint(name):
+    WRITERS[name](name)
+    store = hsitool.import_cube(name)
+    np.testing.assert_array_equal(array(store), CUBE)
+    np.testing.assert_array_equal(Source(name).open().read(Window(17, 43, 5, 31)), CUBE[:, 17:43, 5:31])
+    plain = hsitool.import_cube(write_envi("plain.hdr", CUBE))
+    assert hsitool.info(store)["fingerprint"] == hsitool.info(plain)["fingerprint"]
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("appended.tif",)])
+@pytest.mark.parametrize("share", [0, 0.5, 0.9])
+def test_a_truncated_file_is_refused_and_leaves_nothing(name, share):
+    WRITERS[name](name)
+    largest = max((path for path in Path().rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[: int(largest.stat().st_size * share)])
+    with pytest.raises(HsiError, match="truncated"):
+        hsitool.import_cube(name, out_dir="out")
+    assert not list(Path().glob("out/*"))
+
+
+@given(
+    shape=st.tuples(*[st.integers(1, 9)] * 3),
+    kind=st.sampled_from(sorted(ENVI_TYPES)),
+    order=st.sampled_from("<>"),
+    interleave=st.sampled_from(["bsq", "bil", "bip"]),
+    offset=st.integers(0, 40),
+)
+def test_envi_agrees_with_spectral(shape, kind, order, interleave, offset):
+    cube = np.random.default_rng(0).integers(0, 200, shape).astype(order + kind)
+    write_envi("x.hdr", cube, interleave, offset)
+    theirs = spectral.envi.open("x.hdr")
+    with theirs.fid:
+        np.testing.assert_array_equal(read("x.hdr"), theirs.open_memmap(interleave="bsq"))
+    np.testing.assert_array_equal(read("x.raw"), cube)
+
+
+HEADER = (
+    "ENVI\ndescription = {a = b,\nbands = 9}\nsamples = 50\nlines = 44\nbands = 5\ndata type = 12\ninterleave = bsq\n"
+    "wavelength units = nm\nwavelength = {400, 500,\n 600, 700, 800}\n"
+)
+IN_MICRONS = HEADER.replace("400, 500,\n 600, 700, 800", "0.4,0.5,0.6,0.7,0.8")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        HEADER.upper().encode(),
+        HEADER.encode("utf-8-sig"),
+        HEADER.replace("\n", "\r").encode(),
+        HEADER.replace("\n", "\r\n", 4).encode(),
+        HEADER.replace("lines", "; lines = 3 {\nsensor type =\nbyte order = \nlines").encode(),
+        HEADER.replace("{400", "\n{\n,400").replace("800}", "800,\n}").encode(),
+        IN_MICRONS.replace("nm", "µm").encode("cp1252"),
+        IN_MICRONS.replace("wavelength units = nm\n", "").encode(),
+    ],
+)
+def test_envi_headers_as_vendors_write_them(header):
+    CUBE.tofile("x.img")
+    Path("x.img.hdr").write_bytes(header)
+    for name in ("x.img", "x.img.hdr"):
+        np.testing.assert_array_equal(read(name), CUBE)
+        assert hsitool.info(name)["wavelengths_nm"] == [400, 500, 600, 700, 800]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("lines = 44", "lines = 45", "22000 bytes.*22500"),
+        ("lines = 44", "lines = 43", "22000 bytes.*21500"),
+        ("data type = 12", "data type = 1", "22000 bytes.*11000"),
+        ("data type = 12", "data type = 6", "data type = 6"),
+        ("lines = 44", "lines = many", "lines"),
+        ("lines = 44", "", "lacks lines"),
+        ("400, ", "", "4 values of `wavelength` for 5 bands"),
+        ("800}", "800", "truncated"),
+        ("lines", "major frame offsets = {0, 8}\nlines", "major frame offsets"),
+    ],
+)
+def test_envi_refusals(old, new, message):
+    CUBE.tofile("x")
+    Path("x.hdr").write_text(HEADER.replace(old, new))
+    with pytest.raises(HsiError, match=message):
+        read("x.hdr")
+
+
+def test_envi_no_data_bad_bands_and_scale():
+    extra = f"data ignore value = {CUBE[0, 0, 0]}\nbbl = {{1,1,0,1,1}}\nreflectance scale factor = 1000"
+    expected = np.where(CUBE[0, 0, 0] == CUBE, np.nan, CUBE / 1000)
+    expected[2] = np.nan
+    store = hsitool.import_cube(write_envi("x.hdr", CUBE, extra=extra))
+    np.testing.assert_allclose(array(store), expected, rtol=1e-6)
+    assert hsitool.info(store)["invalid_values"] == np.isnan(expected).sum()
+
+
+@pytest.mark.parametrize(
+    ("shape", "bands"),
+    [((9, 9, 20), 20), ((12, 14, 5), 5), ((20, 9, 9), 20), ((2, 17, 20), 2), ((5, 12, 14), None), ((8, 8, 8), None)],
+)
+def test_axes_from_the_shape(shape, bands, caplog):
+    np.save("x.npy", np.zeros(shape))
+    if bands:
+        with caplog.at_level("INFO", "hsitool"):
+            assert hsitool.info("x.npy")["bands"] == bands
+        assert "--axes" in caplog.text
+    else:
+        with pytest.raises(HsiError, match="--axes"):
+            hsitool.info("x.npy")
+
+
+def test_axes_from_the_user_the_labels_and_the_wavelengths():
+    np.save("x.npy", np.zeros((5, 12, 14)))
+    np.save("mask.npy", np.ones((5, 12), "u1"))
+    assert Source("x.npy", axes="ybx").open().shape == (12, 5, 14)
+    assert Source("x.npy", labels="mask.npy").open().shape == (14, 5, 12)
+    assert Source("x.npy", wavelengths="500,510,520,530,540").open().shape == (5, 12, 14)
+    np.testing.assert_array_equal(read(write_envi("x.hdr", CUBE, "bil"), axes="yxb"), CUBE)
+
+
+def test_a_bare_tiff_that_looks_bands_last_is_not_read_as_pages():
+    tifffile.imwrite("x.tif", YXB, photometric="minisblack")
+    with pytest.raises(HsiError, match="--axes"):
+        read("x.tif")
+    np.testing.assert_array_equal(read("x.tif", axes="yxb"), CUBE)
+
+
+def test_several_variables_need_var():
+    scipy.io.savemat("x.mat", {"a": YXB, "b": YXB + 1, "truth": CUBE[0] % 3})
+    with pytest.raises(HsiError, match=r"a \(44×50×5\).*--var"):
+        read("x.mat")
+    with pytest.raises(HsiError, match="--var"):
+        read("x.mat", var="c")
+    store = hsitool.import_cube(Source("x.mat", var="b", labels="x.mat"))
+    np.testing.assert_array_equal(array(store), CUBE + 1)
+    np.testing.assert_array_equal(array(store, "labels/truth/0"), CUBE[0] % 3)
+
+
+def test_pickles_are_not_loaded():
+    np.save("x.npy", np.full((3, 30, 30), None), allow_pickle=True)
+    with pytest.raises(HsiError):
+        read("x.npy")
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "RGBA", "LA", "I;16"])
+def test_png_masks(mode):
+    ids = (CUBE[0] % 4).astype("u1")
+    picture = Image.fromarray(ids.astype("u2")) if mode == "I;16" else Image.fromarray(ids).convert(mode)
+    if mode == "P":
+        picture.putpalette([0, 0, 0, 200, 0, 0, 0, 200, 0, 0, 0, 200])
+    picture.save("mask.png")
+    np.testing.assert_array_equal(Mask.open(Path("mask.png")).read(), ids)
+
+
+def test_masks_that_are_not_ids_are_refused():
+    Image.fromarray((YXB[..., :3] % 2 * 255).astype("u1")).save("colour.png")
+    np.save("soft.npy", CUBE[0] / 4096)
+    Image.fromarray((np.arange(50) // 17 * 120 + np.zeros((44, 1))).astype("u1")).save("three.jpg")
+    for name in ("colour.png", "soft.npy", "three.jpg"):
+        with pytest.raises(HsiError, match=name):
+            Mask.open(Path(name)).read()
+
+
+def test_a_transposed_mask_is_refused_with_both_shapes():
+    np.save("mask.npy", CUBE[0].T % 3)
+    with pytest.raises(HsiError, match=r"50×44.*44×50.*Transpose"):
+        Source(write_envi("x.hdr", CUBE), labels="mask.npy").open()
+
+
+@pytest.mark.parametrize(
+    "text", ["400.5\n500\n", "nm\r\n400,5\r\n500\r\n", "\ufeff400.5, 500", "0.4005 0.5", "4.005e+02\n5.0e+02"]
+)
+def test_wavelength_files(text):
+    Path("nm.txt").write_bytes(text.encode())
+    assert read_wavelengths("nm.txt") == [400.5, 500]
+
+
+def test_real_files(data):
+    assert read(data / "envi/plantcv/corn-kernel-hyperspectral.hdr").shape == (580, 31, 43)
+    assert read(data / "envi/headwall/whiteReference").shape == (70, 1, 320)
+    assert read(data / "ome/tiny.ome.tiff").shape == (2, 6, 6)
+    dark = hsitool.info(data / "helicoid/darkReference")
+    assert (dark["shape"], dark["wavelengths_nm"][0], dark["wavelengths_nm"][-1]) == ([826, 1, 476], 400.482, 1000.73)
+    truth = Mask.open(data / "helicoid/gtMap")
+    assert np.bincount(truth.read().ravel()).tolist() == [200_925, 6_352, 0, 5_606, 21_785]
+    assert (truth.zero, truth.class_names[2]) == ("unlabelled", "Tumor Tissue")
+    for row in hsitool.sources(data / "epithelium/study.csv"):
+        with Image.open(row.row.file("labels")) as mask:
+            np.testing.assert_array_equal(row.open().labels() > 0, np.asarray(mask.convert("L")) > 127)
+    with pytest.raises(HsiError, match="not an ENVI header"):
+        read(data / "envi/plantcv/arcgis.hdr")
+    with pytest.raises(HsiError, match="no data file"):
+        read(data / "envi/specim-fenix/image.hdr")
