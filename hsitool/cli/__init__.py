@@ -1,6 +1,7 @@
 """The `hsitool` command. Nothing heavy is imported until a command runs."""
 
 import gc
+import sys
 from typing import Annotated
 
 import typer
@@ -47,6 +48,7 @@ for _report, _prints_paths in (
 def main() -> None:
     # Importing torch and zarr makes many objects and no garbage, and collecting among them is a tenth of start-up.
     gc.set_threshold(100_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="hsitool")
     finally:

@@ -69,6 +69,8 @@ def read_study(table: Path) -> list[Row]:
                 f"{table} line {number} has more cells than there are headings. Quote any name with a comma."
             )
         named = dict(zip(headings, cells + [""] * len(headings), strict=False))
+        # One name must compare equal however its accents were typed. Paths stay as they are on disk.
+        named |= {key: unicodedata.normalize("NFC", named[key]) for key in ("subject", "class") if key in named}
         row = Row(table, number, {k: "" if named[k].lower() in _MISSING else named[k] for k in COLUMNS if k in named})
         if not row.cells["image"]:
             raise HsiError(f"{table} line {number} names no image. Fill in the cell or remove the row.")
@@ -109,7 +111,7 @@ def _read_csv(table: Path) -> list[list[str]]:
 def _text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():  # a spreadsheet holds 7 as 7.0
         cell = int(cell)
-    return unicodedata.normalize("NFC", str(cell)).strip().strip("\ufeff\u200b")
+    return re.sub("[\0\ufeff\u200b]", "", str(cell)).strip()
 
 
 def _check_headings(table: Path, headings: list[str]) -> None:

@@ -37,6 +37,14 @@ def running_on(device: torch.device, advice: str) -> Iterator[None]:
         raise HsiError(f"{device} ran out of memory. {advice}") from None
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch, and leave the caller's random numbers as they were."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 def replayed(step: Callable[[Tensor], Tensor], device: torch.device) -> Callable[[Tensor], Tensor]:
     """On CUDA, record `step` as a graph after a few calls, since launching small kernels costs more than they do.
 

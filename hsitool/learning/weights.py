@@ -4,9 +4,9 @@ import hashlib
 from pathlib import Path
 
 import safetensors.torch
-import torch
 
 from hsitool.errors import HsiError
+from hsitool.learning.devices import seeded
 from hsitool.models.registry import REGISTRY, Network
 from hsitool.stores.model import WEIGHTS, ModelStore
 from hsitool.stores.store import PathLike
@@ -31,7 +31,7 @@ def load_model(path: PathLike) -> Network:
     data = (store.path / WEIGHTS).read_bytes()
     if hashlib.sha256(data).hexdigest() != store["weights_sha256"]:
         raise HsiError(f"{store.path / WEIGHTS} is truncated or changed. Copy the model again.")
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0):
         network = REGISTRY[store["architecture"]].build(
             store["bands"], len(store["classes"]), store["size"], **store["options"]
         )

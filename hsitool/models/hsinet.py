@@ -52,7 +52,9 @@ class HsiNet(Network):
         self.sharpness = nn.Parameter(torch.full((len(SMOOTHING_STEPS),), -1.0))
         self.confidence = nn.Parameter(torch.zeros(()))
         self.spatial = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(texture, texture, 3, padding=d, dilation=d), nn.BatchNorm2d(texture), nn.ReLU())
+            nn.Sequential(
+                nn.Conv2d(texture, texture, 3, padding=d, dilation=d), nn.BatchNorm2d(texture), nn.ReLU(inplace=True)
+            )
             for d in DILATIONS
         )
         self.classify = nn.Conv2d(texture, classes, 1)
@@ -60,17 +62,28 @@ class HsiNet(Network):
     def fit(self, spectra: Tensor) -> None:
         self.scale.fit(spectra)
 
+    def _per_pixel(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(row, x, band) to the heads and validity, likewise. With rows as the batch, torch takes its fast 1×1 path."""
+        features, valid = self.scale(rows.contiguous())
+        return self.heads(self.encode(features[:, None].permute(0, 3, 1, 2))).permute(0, 2, 3, 1)[:, 0], valid
+
     def supervised(self, x: Tensor) -> list[Tensor]:
-        x, valid = self.scale(x.contiguous(memory_format=torch.channels_last))
-        alone, guide, texture = self.heads(self.encode(x)).split(self.shares, 1)
+        rows = x.permute(0, 2, 3, 1).flatten(0, 1)
+        # A few rows at a time stay in a CPU's cache.
+        pieces = rows.split(16) if x.is_cpu and not self.training else [rows]
+        heads, valid = (
+            torch.cat(parts).unflatten(0, (len(x), -1)) for parts in zip(*map(self._per_pixel, pieces), strict=True)
+        )
+        alone, guide, texture = (part.permute(0, 3, 1, 2) for part in heads.split(self.shares, 3))
+        valid = valid.view(len(x), 1, *x.shape[2:])
         smoothed = alone = alone.float().contiguous()
         guide = guide.float().contiguous()
         for step, sharpness in zip(SMOOTHING_STEPS, self.sharpness.exp(), strict=True):
             for axis in (2, 3):
                 smoothed = smooth(smoothed, guide, valid, sharpness, axis, step)
-        texture = texture * valid
+        texture = (texture * valid).contiguous(memory_format=torch.channels_last)
         for layer in self.spatial:
-            texture = (texture + layer(texture)) * valid
+            texture = (texture + layer(texture)).mul_(valid)
         return [alone, smoothed * self.confidence.exp(), self.classify(texture)]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -102,22 +115,21 @@ class ShapeAndBrightness(nn.Module):
 
     def __init__(self, bands: int) -> None:
         super().__init__()
-        self.register_buffer("typical", torch.ones(bands, 1, 1))
+        self.register_buffer("typical", torch.ones(bands))
         self.standardize = Standardize(bands + 1)
 
     def fit(self, spectra: Tensor) -> None:
         size = spectra.abs()
-        self.typical[:, 0, 0] = size.minimum(size.nanquantile(0.999, 0)).nanmean(0).nan_to_num()
-        self.standardize.fit(self._split(spectra[..., None, None])[0].flatten(1))
+        self.typical[:] = size.minimum(size.nanquantile(0.999, 0)).nanmean(0).nan_to_num()
+        self.standardize.fit(self._split(spectra)[0])
 
-    def _split(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _split(self, spectra: Tensor) -> tuple[Tensor, Tensor]:
         # Relative to the typical spectrum over the same bands, so that a missing band does not darken a pixel.
-        counted = torch.where(x.isnan(), 0, self.typical)
-        expected = counted.sum(1, keepdim=True)
-        brightness = torch.where(counted > 0, x.abs(), 0).sum(1, keepdim=True) / expected + 0.01
-        return torch.cat([x / brightness, brightness.log()], 1), (expected > 0).float()
+        expected = (spectra * 0).add_(self.typical).nan_to_num_().sum(-1, keepdim=True)
+        brightness = (spectra * self.typical.sign()).abs_().nan_to_num_().sum(-1, keepdim=True) / expected + 0.01
+        return torch.cat([spectra / brightness, brightness.log()], -1), (expected > 0).float()
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and 1 for each pixel that has a valid band."""
-        features, valid = self._split(x)
-        return self.standardize(features), valid
+    def forward(self, spectra: Tensor) -> tuple[Tensor, Tensor]:
+        """From (..., band): the features, and 1 for each pixel that has a valid band."""
+        features, valid = self._split(spectra)
+        return self.standardize(features[..., None, None])[..., 0, 0], valid

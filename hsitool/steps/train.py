@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
-import torch
 
 from hsitool.algorithms.splits import TRAIN, VALIDATION
 from hsitool.errors import HsiError, UsageError, check_choice
-from hsitool.learning.devices import choose_device, running_on
+from hsitool.learning.devices import choose_device, running_on, seeded
 from hsitool.learning.losses import LOSSES
 from hsitool.learning.pool import Tile, find_tiles, tile_shape
 from hsitool.learning.trainer import Trainer
@@ -65,8 +64,7 @@ def train(
         found = _survey(patch_set, list(counts), folder / "seen")
         signature = _signature(patch_set)
         log.info(f"training {model} on {chosen_device}: {sum(counts.values()):,} pixels, {len(counts)} classes")
-        with running_on(chosen_device, "Use a smaller --batch-size."), torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with running_on(chosen_device, "Use a smaller --batch-size."), seeded(seed):
             network = entry.build(signature.bands, len(counts), patch_set["size"], **options)
             trainer = Trainer(network, schedule, list(counts.values()), chosen_device, np.random.default_rng(seed))
             curves = trainer.fit(found[TRAIN], found[VALIDATION])

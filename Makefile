@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: install demo test man bench accuracy
+
+install: .venv/installed
+
+# torch goes first and pinned, to the release that is tested. The package itself accepts a range.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	bash examples/demo.sh demo
+
+test: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+man: install
+	$(BIN)/python man/generate.py man
+
+bench: install
+	$(BIN)/python -m tests.benchmarks.speed
+
+accuracy: install
+	$(BIN)/python -m tests.benchmarks.accuracy test
