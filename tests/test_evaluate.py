@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,7 +122,7 @@ def test_training_images_are_not_scored_under_any_name_or_format(trained):
     np.save("renamed.npy", np.fromfile(folder / f"{seen['name']}.raw", "u2").reshape(6, 24, 30).astype("f4"))
     source = hsitool.Source("renamed.npy", labels=folder / f"{seen['name']}.png", subject="new")
     prediction = hsitool.predict(hsitool.correct(source, folder / "blank.hdr"), model=trained["model"])
-    with pytest.raises(HsiError, match="has seen it"):
+    with pytest.raises(HsiError, match="not in the test part"):
         hsitool.evaluate(prediction, allow_missing=True)
 
 
@@ -156,6 +157,36 @@ def test_a_new_study_must_arrive_whole(trained):
     assert hsitool.evaluate(predictions) == hsitool.evaluate(predictions, labels=table)
     with pytest.raises(HsiError, match="1 of the 3 rows"):
         hsitool.evaluate(predictions[:2])
+
+
+@pytest.mark.parametrize(("first", "second"), [("normal", "tumour"), ("0", "1")])
+def test_whole_image_classes_keep_their_meaning_in_another_table(first, second):
+    for number in range(4):
+        write_envi(f"s{number}.hdr", scene(number, ids=(1,))[0] ** (1 + min(number, 1)))
+    Path("old.csv").write_text(f"image,class,split\ns0.hdr,{first},train\ns1.hdr,{second},train")
+    Path("new.csv").write_text(f"image,class,split\ns2.hdr,{second},test\ns3.hdr,{second},test")
+    model = hsitool.train(hsitool.patchify("old.csv"), epochs=1)
+    predictions = hsitool.predict_test_part(model, hsitool.patchify("new.csv"))
+    assert hsitool.evaluate(predictions)["overall_accuracy"] == 1
+    Path("new.csv").write_text(f"image,class\ns2.hdr,{second}\ns3.hdr,{first}")
+    assert hsitool.evaluate(predictions, labels="new.csv")["overall_accuracy"] == 0.5
+    with pytest.raises(HsiError, match="would change the input"):
+        hsitool.evaluate(predictions, labels="new.csv", output="new.csv", overwrite=True)
+    Path("new.csv").write_text(f"image,class\ns2.hdr,{second}\ns3.hdr,necrosis")
+    with pytest.raises(HsiError, match="necrosis"):
+        hsitool.evaluate(predictions, labels="new.csv")
+
+
+def test_a_new_mask_is_read_as_it_declares():
+    cube, labels = scene(ids=(0, 1))
+    write_envi("named.hdr", labels[None], extra="class names = {normal, tumour}")
+    write_envi("swapped.hdr", labels[None], extra="class names = {tumour, normal}")
+    patches = hsitool.patchify(hsitool.Source(write_envi("x.hdr", cube), labels="named.hdr"), size=3)
+    model = hsitool.train(patches, epochs=1, epoch_size=12)
+    prediction = hsitool.predict(replace(write_scene("new", *scene(2, ids=(0, 1))), zero="unlabelled"), model=model)
+    assert hsitool.evaluate(prediction)["count"] == 360
+    with pytest.raises(HsiError, match="class 0 is 'tumour'"):
+        hsitool.evaluate(prediction, labels="swapped.hdr")
 
 
 def test_seeds_pool_and_groups_meet_on_common_pixels():

@@ -112,6 +112,13 @@ def test_a_tiny_cube_is_classified_whole(model, size):
     assert np.isin(array(prediction, "labels/classes/0"), (1, 10, 14)).all()
 
 
+@every_model
+def test_training_pixels_with_no_valid_value_are_refused(model):
+    cube, labels = scene()
+    with pytest.raises(HsiError, match="no valid value"):
+        train(hsitool.patchify(write_scene("x", cube * np.nan, labels)), model)
+
+
 def test_a_model_refuses_cubes_unlike_its_own(trained):
     cube = hsitool.Source(trained["cubes"][0])
     write_envi("raw.hdr", scene()[0])
@@ -120,6 +127,12 @@ def test_a_model_refuses_cubes_unlike_its_own(trained):
         ("few.hdr", "5 bands.*trained on 6"),
         (replace(cube, wavelengths="530,580,630,680,730,780"), "530 nm.*500 nm"),
         (hsitool.denoise(cube), "denoise.*--as-is"),
+        (
+            hsitool.correct(
+                "raw.hdr", write_envi("white.hdr", scene()[0] + 1), dark=write_envi("dark.hdr", scene()[0] / 9)
+            ),
+            "--dark",
+        ),
         ("raw.hdr", "no preprocessing.*correct"),
     ]:
         with pytest.raises(HsiError, match=message):

@@ -159,8 +159,10 @@ def test_a_corrected_table_rewrites_no_spectra():
     table = write_study(".")
     cubes = [hsitool.correct(source) for source in hsitool.sources(table)]
     table.write_text(table.read_text().replace(",001", ",000"))
-    Image.fromarray(np.full((24, 30), 10, "u1")).save("scan0.png")
     with pytest.raises(HsiError, match=r"`subject`.*has changed.*--labels"):
+        hsitool.patchify(cubes)
+    Image.fromarray(np.full((24, 30), 10, "u1")).save("scan0.png")
+    with pytest.raises(HsiError, match=r"scan0\.png has changed.*--labels"):
         hsitool.patchify(cubes)
     store = hsitool.patchify(cubes, labels=table)
     rows = index(store)

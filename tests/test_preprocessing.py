@@ -78,7 +78,7 @@ def test_what_cannot_be_a_scan_or_a_blank():
     for arguments, message in [
         ((hsitool.correct(raw, blank), blank), "already corrected"),
         ((raw, labelled), "has labels"),
-        ((raw, raw), "both the scan and its blank"),
+        ((raw, "raw.raw"), "both the scan and its blank"),
         ((raw,), "--blank"),
     ]:
         with pytest.raises(HsiError, match=message):

@@ -230,11 +230,27 @@ def test_a_transposed_mask_is_refused_with_both_shapes():
 
 
 @pytest.mark.parametrize(
-    "text", ["400.5\n500\n", "nm\r\n400,5\r\n500\r\n", "\ufeff400.5, 500", "0.4005 0.5", "4.005e+02\n5.0e+02"]
+    "text", ["400.5\n500\n", "nm\r\n400.5\r\n500\r\n", "\ufeff400.5, 500", "0.4005 0.5", "4.005e+02\n5.0e+02"]
 )
 def test_wavelength_files(text):
     Path("nm.txt").write_bytes(text.encode())
     assert read_wavelengths("nm.txt") == [400.5, 500]
+
+
+@pytest.mark.parametrize("saved", [b"band,nm\n1,400\n2,450\n3,500\n4,550\n5,600", b"\x00\n1 2 3 4 5"])
+def test_wavelength_files_that_hold_more_are_refused(saved):
+    Path("nm.txt").write_bytes(saved)
+    with pytest.raises(HsiError, match="one number a band"):
+        Source(write_envi("x.hdr", CUBE), wavelengths="nm.txt").open()
+
+
+def test_what_a_header_adds_does_not_hide_an_image():
+    plain, edited = (
+        write_envi("a.hdr", CUBE),
+        write_envi("b.hdr", CUBE, extra="bbl = {1,1,1,1,0}\nwavelength = {1,2,3,4,5}"),
+    )
+    first, second = (hsitool.info(hsitool.import_cube(path)) for path in (plain, edited))
+    assert first["fingerprint"] == second["fingerprint"] and second["wavelengths_nm"] is None
 
 
 def test_real_files(data):

@@ -13,7 +13,7 @@ import zarr
 
 import hsitool
 from hsitool import HsiError
-from tests.scenes import array, attributes, files, scene, write_envi, write_study
+from tests.scenes import array, attributes, files, scene, write_envi, write_scene, write_study
 
 
 @pytest.fixture
@@ -66,6 +66,7 @@ def test_only_our_own_outputs_are_replaced_and_only_when_asked(raw):
     store = hsitool.denoise(raw, output="out.zarr")
     Path("thesis").mkdir()
     Path("thesis/chapter.txt").write_text("years of work")
+    Path("thesis/nm").write_text("400 450 500 550 600 650")
     before = files()
     for source, where, message in [
         (raw, {"output": store}, "--overwrite"),
@@ -73,6 +74,9 @@ def test_only_our_own_outputs_are_replaced_and_only_when_asked(raw):
         (raw, {"output": "raw.raw", "overwrite": True}, "input"),
         (store, {"output": store, "overwrite": True}, "input"),
         (store, {"output": store / "inside.zarr"}, "input"),
+        (raw, {"output": store / "inside.zarr"}, "inside the store"),
+        (raw, {"output": "out.tif"}, "End its name with .zarr"),
+        (hsitool.Source(raw, wavelengths="thesis/nm"), {"output": "thesis/nm", "overwrite": True}, "input"),
     ]:
         with pytest.raises(HsiError, match=message):
             hsitool.denoise(source, size=5, **where)
@@ -100,6 +104,11 @@ def test_a_broken_copy_of_a_store_is_refused(raw, damage):
     damage(next(store.glob("0/c.*")))
     with pytest.raises(HsiError, match=r"(?i)copy it again"):
         hsitool.denoise(store)
+
+
+def test_a_store_of_zeros_is_whole():
+    source = write_scene("x", np.zeros((3, 20, 20), "u2"), np.zeros((20, 20), "u1"))
+    assert not array(hsitool.denoise(hsitool.import_cube(source)), "labels/truth/0").any()
 
 
 def test_a_later_format_is_refused(raw):

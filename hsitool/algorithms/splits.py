@@ -78,7 +78,7 @@ def split_blocks(labels: np.ndarray, fractions: Fractions, radius: int, rng: np.
     if not len(y):
         return split
     height, width = int(np.ptp(y)) + 1, int(np.ptp(x)) + 1
-    side = max(6 * radius + 3, math.ceil(math.sqrt(height * width / 64)))
+    side = max(4 * radius + 2, math.ceil(math.sqrt(height * width / 64)))
     side = min(side, math.ceil(max(height, width) / 2))
     blocks, block = np.unique((y - y.min()) // side * width + (x - x.min()) // side, return_inverse=True)
     classes, column = np.unique(labels[y, x], return_inverse=True)

@@ -45,6 +45,7 @@ def correct(
       hsitool correct scans/*.hdr --blank white.hdr --dark dark.hdr
       hsitool import study.csv | hsitool correct
     """
+    from hsitool.formats.readers import same_image
     from hsitool.formats.sources import names_its_blank
     from hsitool.steps.correct import correct
 
@@ -52,11 +53,11 @@ def correct(
         if len(cubes) > 2 or cubes[1] == "-":
             raise UsageError(f"which of the {len(cubes)} inputs is the blank? Name it with --blank.")
         cubes, blank = cubes[:1], Path(cubes[1])
-    references = {path.resolve() for path in (blank, dark) if path}
+    references = [path for path in (blank, dark) if path]
     is_many = not cubes or cubes == ["-"] or len(cubes) > 1
 
     def work(source: "Source") -> Path | None:
-        if is_many and Path(source.path).resolve() in references:  # caught by the same glob as the scans
+        if is_many and any(same_image(Path(source.path), path) for path in references):  # by a glob
             log.info(f"{source.path} is a reference, so it is not corrected")
             return None
         return correct(

@@ -76,6 +76,8 @@ def _carrying_on(place: str | None = None) -> Iterator[None]:
         raise
     except (HsiError, OSError, MemoryError) as error:
         text = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        if isinstance(error, OSError) and error.filename:
+            text = f"{error.filename} cannot be used: {error.strerror}."
         _fail(f"{place}: {text}" if place else text)
 
 

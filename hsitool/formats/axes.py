@@ -53,7 +53,7 @@ def settle_axes(path: Path, raster: Raster, given: str | None, hint: Hint) -> st
 def _guess(shape: tuple[int, ...], usual: str | None) -> str | None:
     first, middle, last = shape
     if usual == "byx":
-        return None if first == middle != last or 8 * last < min(first, middle) else usual
+        return None if first == middle != last or 2 * last < min(first, middle) else usual
     bands_last = first == middle != last or last < min(first, middle)
     bands_first = first != middle == last or 8 * first < min(middle, last)
     return None if bands_last == bands_first else "yxb" if bands_last else "byx"

@@ -126,7 +126,8 @@ def _check_no_surplus(array: Mapped) -> None:
 
 
 def _wavelengths(values: list[float], units: str) -> list[float] | None:
-    if not values or min(values) <= 0 or units in ("index", "ghz", "mhz"):
+    are_band_numbers = values == list(range(1, len(values) + 1))
+    if are_band_numbers or min(values) <= 0 or units in ("index", "ghz", "mhz"):
         return None
     if units == "wavenumber":
         return [1e7 / value for value in values]

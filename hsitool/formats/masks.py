@@ -43,10 +43,11 @@ class Mask:
     def read(self) -> np.ndarray:
         """Integer (y, x) ids. NaN and no-data become -1."""
         raster = read_raster(self.path, Request(2, self.var))
+        values = Oriented(raster, _axes(self.path, raster))
         with reading(self.path):
-            channels = Oriented(raster, _axes(self.path, raster))(Window(0, self.shape[0], 0, self.shape[1]))
+            channels = values.decode(values(Window(0, self.shape[0], 0, self.shape[1])))
         ids = channels[0]
-        if len(channels) > 4 or (channels[1:3] != ids).any():
+        if len(channels) > 4 or not all(np.array_equal(other, ids, True) for other in channels[1:3]):
             raise HsiError(
                 f"the mask {self.path} has {len(channels)} channels that differ. "
                 "Save it with one class id a pixel, as a grey or palette PNG."

@@ -27,5 +27,6 @@ def read(path: Path, request: Request) -> Raster:
                 shape, _, dtype = _header(member)
             if dtype.kind in "biuf":
                 shapes[name.removesuffix(".npy")] = shape
-        with archive.open(request.choose(path, shapes) + ".npy") as member:
-            return Raster(np.lib.format.read_array(member, allow_pickle=False), [path])
+        name = request.choose(path, shapes)
+        with archive.open(f"{name}.npy") as member:
+            return Raster(np.lib.format.read_array(member, allow_pickle=False), [path], variable=name)

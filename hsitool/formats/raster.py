@@ -51,6 +51,7 @@ class Raster:
     bad_bands: list[int] = field(default_factory=list)
     scale: float = 1.0  # stored values are divided by this
     lossy: bool = False
+    variable: str | None = None  # its name, in a file that can hold several
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Mapped:
 
 
 class Oriented:
-    """A raster as (band, y, x) values in native byte order, with NaN for whatever is invalid."""
+    """A raster as (band, y, x) values in native byte order."""
 
     def __init__(self, raster: Raster, axes: str) -> None:
         self._raster, self._axes = raster, axes
@@ -117,13 +118,18 @@ class Oriented:
         stored = stored.transpose([order.index(axis) for axis in "byx" if axis in order])
         stored = stored if "b" in order else stored[None]
         values = stored.astype(self.dtype, order="C")
-        if self.dtype.kind == "f":
-            if raster.scale != 1:
-                values /= raster.scale
-            if raster.no_data is not None:
-                with np.errstate(over="ignore"):
-                    values[stored == raster.no_data] = np.nan
+        if self.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            values[~finite] = np.nan
+        return values
+
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        """Apply the header's no-data value, bad bands and scale, in place. The fingerprint is taken before this."""
+        raster = self._raster
+        if raster.no_data is not None:
+            with np.errstate(over="ignore"):
+                values[values == raster.no_data] = np.nan
+        if raster.bad_bands:
             values[raster.bad_bands] = np.nan
-            if not (finite := np.isfinite(values)).all():
-                values[~finite] = np.nan
+        if raster.scale != 1:
+            values /= raster.scale
         return values

@@ -21,12 +21,21 @@ READERS = {
 }
 
 
+def same_image(one: Path, other: Path) -> bool:
+    """Whether two paths name one image, as an ENVI header and its data file do."""
+    return (_envi_header(one) or one).resolve() == (_envi_header(other) or other).resolve()
+
+
+def _envi_header(path: Path) -> Path | None:
+    return None if path.is_dir() or path.suffix.lower() in READERS else envi.find_header(path)
+
+
 def read_raster(path: Path, request: Request) -> Raster:
     check_exists(path)
     if path.is_dir():
         reader = "zarr_arrays" if any((path / marker).exists() for marker in zarr_arrays.MARKERS) else None
     else:
-        reader = READERS.get(path.suffix.lower()) or ("envi" if envi.find_header(path) else None)
+        reader = READERS.get(path.suffix.lower()) or ("envi" if _envi_header(path) else None)
     if not reader:
         raise HsiError(
             f"{path} is in no format that hsitool reads. Give a zarr, an ENVI file with its .hdr beside it, "

@@ -12,7 +12,7 @@ from hsitool.formats.masks import Mask
 from hsitool.formats.raster import Oriented, Request
 from hsitool.formats.readers import read_raster
 from hsitool.formats.study import Row, is_table, read_study
-from hsitool.formats.wavelengths import Wavelengths, read_wavelengths
+from hsitool.formats.wavelengths import Wavelengths, read_wavelengths, wavelengths_file
 from hsitool.stores.cube import Cube, CubeStore
 from hsitool.stores.facts import ZEROS, Facts
 from hsitool.stores.outputs import digest, stamp
@@ -59,9 +59,14 @@ class Source:
             hint = replace(hint, height=mask.shape[0], width=mask.shape[1])
         if wavelengths:
             hint = replace(hint, bands=len(wavelengths))
-        cube = self._open_image(Path(self.path), hint, is_reference=False)
+        cube = self._open_image(Path(self.path), hint, must_match=not mask)
         if wavelengths and len(wavelengths) != cube.shape[0]:
-            raise HsiError(f"{len(wavelengths)} wavelengths were given, but {cube.path} has {cube.shape[0]} bands.")
+            raise HsiError(
+                f"{len(wavelengths)} wavelengths were given, but {cube.path} has {cube.shape[0]} bands. "
+                "Give one number a band and nothing else, with decimal points and not commas."
+            )
+        if file := wavelengths_file(self.wavelengths):
+            cube = replace(cube, files=(*cube.files, file))
         if self.row:
             links = {key: anchored(path) for key in REFERENCES if (path := self.row.file(key))}
             links = cube.facts.links | links | {"study": anchored(self.row.table)}
@@ -82,14 +87,14 @@ class Source:
     def open_reference(self, path: Path, scan: Cube) -> Cube:
         """A blank or dark frame, read the way that its scan is."""
         hint = Hint(bands=scan.shape[0], width=scan.shape[2], axes=scan.facts.axes if scan.facts.axes in AXES else None)
-        return self._open_image(path, hint, is_reference=True)
+        return self._open_image(path, hint, must_match=False)
 
-    def _open_image(self, path: Path, hint: Hint, *, is_reference: bool) -> Cube:
+    def _open_image(self, path: Path, hint: Hint, *, must_match: bool) -> Cube:
         if peek(path):
             return CubeStore.open(path).cube()
         if is_table(path):
             raise HsiError(f"{path} is a study table, but one cube is needed here. From Python, use hsitool.sources().")
-        raster = read_raster(path, Request(3, self.variables, must_match=not is_reference))
+        raster = read_raster(path, Request(3, self.variables, must_match))
         axes = settle_axes(path, raster, self.axes, hint)
         values = Oriented(raster, axes)
         name = re.sub(r"(\.(ome|img|raw|dat|bin|bil|bip|bsq))?\.[A-Za-z]+$", "", anchored(path).name)
@@ -97,11 +102,14 @@ class Source:
             name,
             str(anchored(path)),
             axes[::-1] if raster.axes_are_reversed else axes,
+            raster.variable,
             wavelengths_nm=raster.wavelengths_nm,
             pixel_size_um=raster.pixel_size_um,
         )
-        identity = digest([stamp(raster.files), axes, self.variables])
-        return Cube(path, values.shape, values.dtype, values, facts, identity, tuple(raster.files))
+        identity = digest([stamp(raster.files), axes, raster.variable])
+        return Cube(
+            path, values.shape, values.dtype, values, facts, identity, tuple(raster.files), decode=values.decode
+        )
 
 
 def sources(path: PathLike, **options: Any) -> list[Source]:

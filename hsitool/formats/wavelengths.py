@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hsitool.errors import HsiError
+import numpy as np
+
+from hsitool.errors import HsiError, reading
 from hsitool.stores.store import PathLike
 
 Wavelengths = PathLike | Sequence[float]
@@ -19,16 +21,26 @@ def in_nanometres(values: Sequence[float]) -> list[float]:
     return [round(float(value) * factor, 6) for value in values]
 
 
+def wavelengths_file(given: Wavelengths | None) -> Path | None:
+    is_file = isinstance(given, os.PathLike) or (isinstance(given, str) and not re.fullmatch(r"[\d\s.,;]+", given))
+    return Path(str(given)) if is_file else None
+
+
 def read_wavelengths(given: Wavelengths) -> list[float]:
-    """From numbers, a text like `450,500,550`, or a text file of one row or column, with or without a heading."""
+    """From numbers, a text like `450,500,550`, an `.npy`, or a text file with or without a heading."""
     if not isinstance(given, str | os.PathLike):
         return in_nanometres(given)
     text = str(given)
-    if not re.fullmatch(r"[\d\s.,;]+", text):
-        text = Path(given).read_text("utf-8-sig", "replace")
-    lines = [line.strip() for line in text.splitlines() if re.match(r"[\s\"\[]*[\d.]", line)]
-    if len(lines) > 1 and all(re.fullmatch(r'"?\d+(,\d+)?"?', line) for line in lines):
-        lines = [line.replace(",", ".") for line in lines]  # one column, with decimal commas
-    if not (values := [float(number) for number in re.findall(_NUMBER, " ".join(lines))]):
-        raise HsiError(f"{given} holds no wavelengths. Give one number a band, in nm.")
+    if file := wavelengths_file(given):
+        if not file.is_file():
+            raise HsiError(f"--wavelengths {given} is neither a file nor a list like 450,500,550.")
+        with reading(file):
+            text = (
+                " ".join(map(str, np.load(file).ravel()))
+                if file.suffix == ".npy"
+                else file.read_text("utf-8-sig", "replace")
+            )
+    lines = [line for line in text.splitlines() if re.match(r"[\s\"\[]*[\d.]", line)]
+    if "\0" in text or not (values := [float(number) for number in re.findall(_NUMBER, " ".join(lines))]):
+        raise HsiError(f"{given} is not a list of wavelengths. Give a text file or .npy with one number a band.")
     return in_nanometres(values)

@@ -20,7 +20,7 @@ def read(path: Path, request: Request) -> Raster:
         arrays = dict(node.arrays())
         node = arrays[request.choose(path, {name: array.shape for name, array in arrays.items()})]
     names: Any = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
-    return Raster(node, [path], _letters(names, node.shape) if names else None)
+    return Raster(node, [path], _letters(names, node.shape) if names else None, variable=node.basename or None)
 
 
 def _read_ome(path: Path, group: zarr.Group, image: dict[str, Any]) -> Raster:

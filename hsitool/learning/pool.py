@@ -22,7 +22,8 @@ CONTEXT, HIDDEN = -1, -2
 @dataclass(frozen=True)
 class Tile:
     cube: Cube
-    window: Window  # with a margin of the patch radius, which holds no targets
+    window: Window
+    margin: int  # the patch radius: targets this near the edge are drawn from the next tile
     codes: bytes  # compressed, so that a large study's list of tiles stays small
 
 
@@ -35,16 +36,15 @@ def find_tiles(
     cube: Cube, targets: np.ndarray, split: np.ndarray, part: int, radius: int, shape: tuple[int, int]
 ) -> list[Tile]:
     """The tiles that hold targets of `part`. All that the part may not see is hidden, here and nowhere else."""
-    context = np.where(visible(split, part, radius), CONTEXT, HIDDEN).astype(np.int16)
     chosen = (split == part) & (targets >= 0)
+    plane = np.where(chosen, targets, np.where(visible(split, part, radius), CONTEXT, HIDDEN)).astype(np.int16)
     found = []
     for core in tiles(split.shape, shape):
-        if (own := chosen[core.slices]).any():
+        if chosen[core.slices].any():
             window = Window(core.top, core.top + shape[0], core.left, core.left + shape[1]).grown(radius)
             inside = window.clipped(split.shape)
-            codes = extended(context[inside.slices].copy(), inside, window, CONTEXT)
-            codes[core.within(window)][own] = targets[core.slices][own]
-            found.append(Tile(cube, window, zlib.compress(codes.tobytes(), 1)))
+            codes = extended(plane[inside.slices], inside, window, CONTEXT)
+            found.append(Tile(cube, window, radius, zlib.compress(codes.tobytes(), 1)))
     return found
 
 
@@ -59,7 +59,8 @@ class Pool:
         self.shape, bands = found[0].window.shape, found[0].cube.shape[0]
         slots = min(len(found), max(1, budget // (4 * bands * self.shape[0] * self.shape[1])))
         self.is_whole = slots == len(found)
-        self.share = slots / len(found)
+        self._core = np.zeros(self.shape, bool)
+        self._core[Window(0, self.shape[0], 0, self.shape[1]).grown(-found[0].margin).slices] = True
         self._codes = np.empty((slots, *self.shape), np.int16)
         # Filled in place, since a recorded CUDA graph keeps their addresses.
         self._values = torch.empty(slots, *self.shape, bands, device=device)
@@ -74,7 +75,7 @@ class Pool:
         for _ in threaded(lambda slot: self._load(slot, self._tiles[chosen[slot]]), range(slots)):
             pass
         self._targets.copy_(torch.from_numpy(self._codes).flatten())
-        self.pixels = np.flatnonzero(self._codes >= 0)  # every target, as a position in the pool
+        self.pixels = np.flatnonzero((self._codes >= 0) & self._core)  # every target, as a position in the pool
 
     def _load(self, slot: int, tile: Tile) -> None:
         codes = np.frombuffer(zlib.decompress(tile.codes), np.int16).reshape(self.shape)

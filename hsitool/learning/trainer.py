@@ -32,14 +32,14 @@ class Trainer:
         network, schedule = self.network, self.schedule
         budget = pool_bytes(self.device)
         pool = Pool(training, network.outside, budget, self.device, self.rng)
-        sample = self.rng.permutation(pool.pixels)[:SCALING_PIXELS]
+        sample = self.rng.permutation(_targets(pool))[:SCALING_PIXELS]
         network.fit(pool.cut(pool.corners(sample, (1, 1), centred=True), (1, 1))[0].flatten(1).cpu())
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         held_out = self._validation_batches(validation, budget // 2) if validation else None
 
         side = schedule.crop or 2 * network.reach + 1
         shape = min(side, pool.shape[0]), min(side, pool.shape[1])
-        batch_size = min(schedule.batch_size, max(2, schedule.epoch_size))
+        batch_size = max(min(schedule.batch_size, schedule.epoch_size), 2 if shape == (1, 1) else 1)  # for BatchNorm
         steps = math.ceil(schedule.epoch_size / batch_size)
         criterion = Loss(schedule.loss, self.counts, schedule.balance, self.device)
         lr = torch.tensor(schedule.lr, device=self.device)
@@ -87,13 +87,12 @@ class Trainer:
         return curves
 
     def _draw(self, pool: Pool, count: int, shape: tuple[int, int]) -> Tensor:
-        if not len(pool.pixels):
-            raise HsiError("the training pixels hold no valid value. Check the cubes' blank, and `hsitool info`.")
+        pixels = _targets(pool)
         if self.schedule.balance:
-            chance = (np.array(self.counts) ** -self.schedule.balance)[pool.classes(pool.pixels)]
-            pixels = self.rng.choice(pool.pixels, count, p=chance / chance.sum())
+            chance = (np.array(self.counts) ** -self.schedule.balance)[pool.classes(pixels)]
+            pixels = self.rng.choice(pixels, count, p=chance / chance.sum())
         else:  # without repeats, but for filling up the last batch
-            pixels = np.resize(self.rng.choice(pool.pixels, min(count, len(pool.pixels)), replace=False), count)
+            pixels = np.resize(self.rng.choice(pixels, min(count, len(pixels)), replace=False), count)
         return pool.corners(pixels, shape, centred=not self.network.dense)
 
     def _cut(self, pool: Pool, corners: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -124,3 +123,9 @@ class Trainer:
             right += (forward(x).argmax(1) == targets).sum()
             count += (targets >= 0).sum()
         return (right / count).item()
+
+
+def _targets(pool: Pool) -> np.ndarray:
+    if not len(pool.pixels):
+        raise HsiError("the training pixels hold no valid value. Check the cubes' blank, and `hsitool info`.")
+    return pool.pixels

@@ -60,7 +60,7 @@ class Architecture:
     name: str
     build: type[Network]
     schedule: Schedule
-    targets: tuple[str, ...] = ("center",)
+    targets: tuple[str, ...]
 
     @property
     def _parameters(self) -> dict[str, inspect.Parameter]:
@@ -91,11 +91,11 @@ REGISTRY: dict[str, Architecture] = {}
 Built = TypeVar("Built", bound=type[Network])
 
 
-def register(name: str, schedule: Schedule) -> Callable[[Built], Built]:
+def register(name: str, schedule: Schedule, targets: tuple[str, ...] = ("center",)) -> Callable[[Built], Built]:
     def add(build: Built) -> Built:
         if name in REGISTRY:
             raise ValueError(f"two models are named {name}")
-        REGISTRY[name] = Architecture(name, build, schedule)
+        REGISTRY[name] = Architecture(name, build, schedule, targets)
         return build
 
     return add

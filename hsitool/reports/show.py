@@ -2,11 +2,13 @@
 
 import colorsys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
+import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from hsitool.algorithms.splits import TEST
 from hsitool.algorithms.windows import Window
@@ -37,18 +39,16 @@ def show(
     `bands` are those for red, green and blue, counted from 1. A source's `labels` replace a prediction's own.
     """
     source = as_source(source)
-    if (output := where.get("output")) and Path(output).suffix.lower() != ".png":
-        raise UsageError(f"pictures are PNG files, but the output is {output}. End its name with .png.")
-    inputs: list[Input]
+    subject: Input
     if errors or peek(Path(source.path)).get("kind") == Prediction.kind:
-        [case] = cases([Prediction.open(source.path)], source.labels, source.zero, source.variables)
-        inputs, name = [case.prediction, *([case.mask] if case.mask else [])], case.facts.name + "-errors" * errors
-        draw = lambda: _error_map(case) if errors else _class_map(case.prediction)  # noqa: E731
+        [subject] = [case] = cases([Prediction.open(source.path)], source.labels, source.zero, source.variables)
+        name, draw = case.facts.name + "-errors" * errors, partial(_error_map if errors else _class_map, case)
     else:
-        cube = source.open()
-        inputs, name = [cube], cube.facts.name
-        draw = lambda: _false_colour(cube, bands)  # noqa: E731
-    recipe = Recipe("show", 1, inputs, {"errors": errors, "bands": bands, "zero": source.zero})
+        subject = cube = source.open()
+        name, draw = cube.facts.name, partial(_false_colour, cube, bands)
+    if (bands and not isinstance(subject, Cube)) or (source.labels and not errors):
+        raise UsageError("--bands is for cubes, and --labels is for --errors. Leave out the one that does not apply.")
+    recipe = Recipe("show", 1, [subject], {"errors": errors, "bands": bands})
     text = PngImagePlugin.PngInfo()
     text.add_text(PNG_KEY, recipe.hash)
     return make(
@@ -96,7 +96,8 @@ def _caption(prediction: Prediction, class_id: int) -> str:
     return f"{class_id} {prediction.class_names.get(class_id, '')}".strip()
 
 
-def _class_map(prediction: Prediction) -> tuple[np.ndarray, Legend]:
+def _class_map(case: Case) -> tuple[np.ndarray, Legend]:
+    prediction = case.prediction
     ids, plane = prediction["classes"], prediction.read("labels/classes/0")
     legend: Legend = [(_class_colour(number), _caption(prediction, class_id)) for number, class_id in enumerate(ids)]
     index = np.searchsorted(ids, plane)
@@ -135,17 +136,17 @@ def _paint(index: np.ndarray, legend: Legend) -> tuple[np.ndarray, Legend]:
 
 def _compose(pixels: np.ndarray, legend: Legend) -> Image.Image:
     """The picture at the top left, enlarged by a whole factor if it is small, and the legend to its right."""
-    picture = Image.fromarray(pixels)
-    factor = -(-_SMALLEST_SIDE // max(picture.size))
-    picture = picture.resize((picture.width * factor, picture.height * factor), Image.Resampling.NEAREST)
-    unit = max(16, max(picture.size) // 48)
-    font, line = ImageFont.load_default(unit), unit * 3 // 2
-    width = picture.width + 4 * unit + round(max(font.getlength(caption) for _, caption in legend))
-    canvas = Image.new("RGB", (width, max(picture.height, line * (len(legend) + 1))), (240, 240, 240))
-    canvas.paste(picture)
-    pen = ImageDraw.Draw(canvas)
+    factor = -(-_SMALLEST_SIDE // max(pixels.shape[:2]))
+    pixels = pixels.repeat(factor, 0).repeat(factor, 1)
+    height, width = pixels.shape[:2]
+    unit = max(16, max(height, width) // 48)
+    font, line = cv2.FontFace("sans"), unit * 3 // 2  # Pillow's own font has no accents
+    longest = max(cv2.getTextSize((0, 0), caption, (0, 0), font, unit)[2] for _, caption in legend)
+    canvas = np.full((max(height, line * (len(legend) + 1)), width + 4 * unit + longest, 3), 240, np.uint8)
+    canvas[:height, :width] = pixels
     for number, (colour, caption) in enumerate(legend):
-        left, top = picture.width + unit, unit + number * line
-        pen.rectangle((left, top, left + unit, top + unit), colour, outline=(60, 60, 60))
-        pen.text((left + line, top + unit // 2), caption, (30, 30, 30), font, anchor="lm")
-    return canvas
+        left, top = width + unit, unit + number * line
+        canvas[top - 1 : top + unit + 1, left - 1 : left + unit + 1] = 60
+        canvas[top : top + unit, left : left + unit] = colour
+        cv2.putText(canvas, caption, (left + line, top + unit * 7 // 8), (20, 20, 20), font, unit, 500)
+    return Image.fromarray(canvas)

@@ -10,6 +10,7 @@ import numpy as np
 from hsitool.algorithms.correction import FAR_ABOVE_ONE, count_too_bright, flat_field
 from hsitool.algorithms.windows import Window, tiles
 from hsitool.errors import HsiError, by
+from hsitool.formats.readers import same_image
 from hsitool.formats.sources import REFERENCES, Source, as_source
 from hsitool.progress import log
 from hsitool.stores import images
@@ -35,7 +36,7 @@ def correct(
     """
     source = as_source(raw)
     scan = source.open()
-    if "correct" in scan.facts.preprocessing:
+    if _is_corrected(scan):
         raise HsiError(f"{scan.path} is already corrected. Give the raw cube, or leave out `correct`.")
     paths = {key: given or scan.facts.links.get(key) for key, given in zip(REFERENCES, (blank, dark), strict=True)}
     if not paths["blank"]:
@@ -58,7 +59,7 @@ def correct(
             counts.append(count_too_bright(corrected))
             return corrected
 
-        write_cube(folder, recipe, scan, transform, step="correct")
+        write_cube(folder, recipe, scan, transform, step="correct --dark" if paths["dark"] else "correct")
         too_bright, valid = np.sum(counts, axis=0)
         if not valid:
             raise HsiError(f"the blank {paths['blank']} is nowhere above the dark. Are the two swapped?")
@@ -72,16 +73,19 @@ def correct(
     return make(recipe, scan.facts.name, build, **where)
 
 
+def _is_corrected(cube: Cube) -> bool:
+    return any(step.startswith("correct") for step in cube.facts.preprocessing)
+
+
 def _check_reference(key: str, reference: Cube, scan: Cube) -> None:
-    if reference.is_labelled or "correct" in reference.facts.preprocessing:
+    if reference.is_labelled or _is_corrected(reference):
         state = "has labels" if reference.is_labelled else "is already corrected"
         raise HsiError(f"{reference.path} {state}, so it is not a {key}. Name the {key} with --{key}.")
-    if reference.facts.original == scan.facts.original:
+    if same_image(Path(reference.facts.original), Path(scan.facts.original)):
         raise HsiError(f"{reference.path} is both the scan and its {key}. Give the {key} that was taken with it.")
-    if reference.shape[2] != scan.shape[2]:
-        mismatch: tuple[str, str] | None = f"a width of {reference.shape[2]}", f"{scan.shape[2]}"
-    else:
-        mismatch = replace(reference.signature, preprocessing=None, pixel_size_um=None).mismatch(scan.signature)
+    mismatch = replace(reference.signature, preprocessing=None, pixel_size_um=None).mismatch(scan.signature)
+    if not mismatch and reference.shape[2] != scan.shape[2]:
+        mismatch = f"a width of {reference.shape[2]}", f"{scan.shape[2]}"
     if mismatch:
         raise HsiError(
             f"the {key} {reference.path} has {mismatch[0]}, but {scan.path} has {mismatch[1]} (bands×lines×width: "

@@ -10,12 +10,13 @@ import numpy as np
 from hsitool import progress
 from hsitool.algorithms.leakage import count_leakage
 from hsitool.algorithms.metrics import Tally, ratio
+from hsitool.algorithms.splits import TEST
 from hsitool.algorithms.windows import tiles
 from hsitool.errors import HsiError, listing
 from hsitool.steps import studies
 from hsitool.steps.truth import Case, cases
 from hsitool.stores.images import shard_shape
-from hsitool.stores.outputs import Input, Recipe, Where, make
+from hsitool.stores.outputs import Recipe, Where, make
 from hsitool.stores.prediction import Prediction
 from hsitool.stores.store import PathLike, write_array
 
@@ -47,7 +48,7 @@ def evaluate(
     with progress.track("scoring", len(everything)) as advance:
         results = [_score(group, groups, advance) for group in groups]
     if where.get("output"):
-        _write(results, everything, zero, where)
+        _write(results, everything, where)
     return results[0] if len(results) == 1 else results
 
 
@@ -65,10 +66,11 @@ def _check_whole(run: list[Case], allow_missing: bool) -> None:
     if missing := [name for fingerprint, name in expected.items() if fingerprint not in arrived]:
         problem = f"{len(missing)} of the {len(expected)} test images have no prediction: {listing(missing)}"
         studies.refuse_missing(problem, allow_missing)
-    if not expected:  # a new study, of which every row should be here
-        for table, members in _grouped(run, lambda case: case.facts.links.get("study")).items():
-            if table and table.exists():
-                studies.check_rows([case.facts for case in members], table, allow_missing)
+    # An image that is in no patch set comes from a new study, of which every row should be here.
+    new = {case.facts.links.get("study") for case in run if not case.prediction["run"]["expected"]}
+    studies.check_tables(
+        (case.facts for case in run if case.facts.links.get("study") in new), lambda facts: facts, allow_missing
+    )
 
 
 def _common(case: Case, groups: list[list[Case]]) -> np.ndarray:
@@ -98,6 +100,8 @@ def _score(group: list[Case], groups: list[list[Case]], advance: progress.Advanc
             pooled.merge(tally)
     if not pooled.pairs:
         raise HsiError(_why_nothing(group, counts, len(groups)))
+    if unknown := sorted({true for true, _ in pooled.pairs} - set(pooled.rankings)):
+        progress.log.warning(f"the model has no class {listing(unknown)}, so all those pixels count as mistakes")
     run = group[0].prediction["run"]
     leakage = {
         "overlap": ratio(counts["inside"], counts["scored"]),
@@ -120,13 +124,14 @@ def _add(tally: Tally, case: Case, common: np.ndarray) -> Counter[str]:
     prediction, labels = case.prediction, case.labels()
     if labels.max() < 0:
         progress.log.warning(f"{case.facts.name} has no labelled pixel, so it is not scored")
-    scorable = case.scorable() & common
+    split = prediction.split()
+    scorable = (split == TEST) & (labels >= 0) & common
     scored = scorable & (prediction.read("labels/classes/0") != prediction["no_data"])
     for window in tiles(labels.shape, shard_shape(prediction.array("0"))):
         if (chosen := scored[window.slices]).any():
             probabilities = prediction.read("0", (slice(None), *window.slices))
             tally.add(labels[window.slices][chosen], probabilities[:, chosen], prediction["classes"])
-    counts = count_leakage(labels, prediction.split(), scored, prediction["run"]["radius"])
+    counts = count_leakage(labels, split, scored, prediction["run"]["radius"])
     counts.update(
         labelled=int((labels >= 0).sum()), scored=int(scored.sum()), unclassified=int((scorable & ~scored).sum())
     )
@@ -141,12 +146,11 @@ def _why_nothing(group: list[Case], counts: Counter[str], groups: int) -> str:
         return f"no test pixel of {names} has a valid band. Check the cubes' blank."
     if groups > 1:
         return "the models have no test pixel in common. Evaluate them one at a time."
-    return f"nothing in {names} can be scored: the model has seen it in training. Predict its test part or a new image."
+    return f"nothing in {names} can be scored: it is in the model's patch set, but not in the test part."
 
 
-def _write(results: list[Scores], everything: list[Case], zero: str | None, where: Where) -> None:
-    inputs: list[Input] = [item for case in everything for item in (case.prediction, case.mask) if item]
-    recipe = Recipe("evaluate", 1, inputs, {"zero": zero, "subjects": [case.facts.subject for case in everything]})
+def _write(results: list[Scores], everything: list[Case], where: Where) -> None:
+    recipe = Recipe("evaluate", 1, everything, {})
 
     def build(folder: Path) -> None:
         for number, scores in enumerate(results):

@@ -31,4 +31,6 @@ def _share(reference: Cube, out_dir: PathLike | None) -> Path:
     if peek(reference.path):
         return reference.path
     recipe = Recipe("reference", 1, [reference], {})
-    return make(recipe, reference.facts.name, lambda folder: write_cube(folder, recipe, reference), out_dir=out_dir)
+    return make(
+        recipe, reference.facts.name, lambda folder: write_cube(folder, recipe, reference), quiet=True, out_dir=out_dir
+    )

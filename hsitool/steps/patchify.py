@@ -57,8 +57,9 @@ def patchify(
     shares = parse_fractions(fractions)
     items = cubes if isinstance(cubes, Sequence) and not isinstance(cubes, str) else [cubes]
     given = [source for item in items for source in ([item] if isinstance(item, Source) else sources(item))]
-    members, mask = _gather(given, labels, split_mask, allow_missing)
-    study = [cube for cube, _ in members]
+    study, mask = _gather(given, labels, split_mask, allow_missing)
+    if fractions and not split and any(cube.facts.part is not None for cube in study):
+        raise UsageError("the study table's `split` column is the whole split. Leave out --fractions, or add --split.")
     options = {"size": size, "target": target, "zero": zero, "split": split, "fractions": shares}
     options |= {"max_per_class": max_per_class, "seed": seed, "materialize": materialize}
     inputs: list[Input] = [*study, *([mask] if mask else [])]
@@ -72,7 +73,7 @@ def patchify(
         plan = Plan(cubes, settle_classes(cubes, zero), shares, size // 2, seed)
         method, splitter = _choose(plan, split, mask, max_per_class)
         tally: dict[int, Counter[int]] = {part: Counter() for part in range(len(PARTS))}
-        saved = write_index(folder, _planes(plan, splitter, tally), [var for _, var in members])
+        saved = write_index(folder, _planes(plan, splitter, tally))
         if splitter:
             _review(method, tally, wants_test=bool(shares[2]) and method in METHODS)
         if materialize:
@@ -90,7 +91,7 @@ def patchify(
 
 def _gather(
     given: list[Source], labels: PathLike | None, split_mask: PathLike | None, allow_missing: bool
-) -> tuple[list[tuple[Cube, tuple[str, ...]]], Mask | None]:
+) -> tuple[list[Cube], Mask | None]:
     """Open the cubes, in an order that does not depend on how they arrived, and check that they make one study."""
     table = Path(labels) if labels and is_table(Path(labels)) else None
     if not given:
@@ -102,12 +103,12 @@ def _gather(
     cubes = [(replace(source, labels=labels) if labels and not table else source).open(hint) for source in given]
     if mask:
         mask.check_fits(cubes[0].path, cubes[0].shape)
-    facts = [cube.facts for cube in cubes]
     if table:
-        rows = studies.check_rows(facts, table, allow_missing)
+        rows = studies.check_rows([cube.facts for cube in cubes], table, allow_missing)
         cubes = [_relabelled(cube, row, source) for cube, row, source in zip(cubes, rows, given, strict=True)]
     else:
-        studies.check_tables(facts, allow_missing)
+        for cube, row in studies.check_tables(cubes, lambda cube: cube.facts, allow_missing):
+            studies.check_current(cube, row, given[0].variables, has_own_labels=bool(labels))
     # Compared with the cube that says most, since what is unknown matches anything.
     model = max(cubes, key=lambda cube: (bool(cube.facts.wavelengths_nm), bool(cube.facts.pixel_size_um)))
     for cube in cubes:
@@ -115,8 +116,7 @@ def _gather(
             raise HsiError(
                 f"{cube.path} has {mismatch[0]}, but {model.path} has {mismatch[1]}. A study's cubes must be alike."
             )
-    members = [(cube, source.variables) for cube, source in zip(cubes, given, strict=True)]
-    return sorted(members, key=lambda member: member[0].facts.original), mask
+    return sorted(cubes, key=lambda cube: cube.facts.original), mask
 
 
 def _relabelled(cube: Cube, row: Row, source: Source) -> Cube:
@@ -175,9 +175,11 @@ def open_member(patches: PatchSet, member: Member) -> Cube:
     advice = "Put it back, or run patchify again with --overwrite."
     if not member.path.exists():
         raise HsiError(f"{member.path}, a cube of {patches.path}, is gone. {advice}")
-    cube = Source(member.path, axes=member.facts.axes if member.facts.axes in AXES else None, var=member.var).open()
+    cube = Source(
+        member.path, axes=member.facts.axes if member.facts.axes in AXES else None, var=member.facts.variable
+    ).open()
     # A foreign file is known by its values, since copying it to a cluster changes its path and time.
     if cube.recipe != member.recipe or cube.fingerprinted().facts.fingerprint != member.facts.fingerprint:
         raise HsiError(f"{member.path} has changed since {patches.path} was made. {advice}")
     identity = digest([member.facts.fingerprint, patches.identity])
-    return replace(cube, facts=member.facts, identity=identity, labels=lambda: patches.planes(member)[0])
+    return replace(patches.labelled(cube, member), identity=identity)

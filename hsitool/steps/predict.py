@@ -17,11 +17,9 @@ from hsitool.learning.devices import choose_device, running_on
 from hsitool.learning.predictor import Predictor
 from hsitool.learning.weights import load_model
 from hsitool.progress import log
-from hsitool.steps.classes import class_id
 from hsitool.steps.patchify import open_member
 from hsitool.stores import images
 from hsitool.stores.cube import Core, Cube
-from hsitool.stores.facts import by_id
 from hsitool.stores.model import ModelStore
 from hsitool.stores.outputs import Recipe, Where, make
 from hsitool.stores.patches import Member, PatchSet
@@ -94,11 +92,17 @@ def _predict(
             facts = cube.sweep(images.shard_shape(array), work, margin=predictor.margin)
         if empty := np.count_nonzero(classes == codes[-1]):
             log.warning(f"{facts.name}: {empty:,} pixels have no valid band, and get the no-data id {codes[-1]}")
-        planes, attributes = _for_scoring(model, replace(cube, facts=facts), origin)
-        planes = {"classes": classes} | planes
+        scored, split, run = _for_scoring(model, replace(cube, facts=facts), origin)
+        found = {"classes": classes, "truth": scored.labels() if scored.labels else None, "split": split}
+        planes = {name: plane for name, plane in found.items() if plane is not None}
         images.write_labels(folder, planes, facts.pixel_size_um)
-        attributes |= {"facts": facts.save(folder), "shape": shape, "planes": list(planes), "classes": model["classes"]}
-        attributes |= {"no_data": int(codes[-1]), "class_names": model["class_names"], "zero": model["zero"]}
+        attributes: dict[str, Any] = {
+            "facts": scored.facts.save(folder),
+            "shape": shape,
+            "planes": list(planes),
+            "run": run,
+        }
+        attributes |= {"no_data": int(codes[-1])} | {key: model[key] for key in ("classes", "class_names", "zero")}
         recipe.seal(folder, Prediction.kind, attributes, images.multiscales("cyx", facts.pixel_size_um))
 
     return make(recipe, cube.facts.name, build, **where)
@@ -116,12 +120,11 @@ def _check_alike(model: ModelStore, cube: Cube, as_is: bool) -> None:
 
 def _for_scoring(
     model: ModelStore, cube: Cube, origin: tuple[PatchSet, Member] | None
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The truth, the parts and the facts of the run, so that `evaluate` needs nothing but predictions."""
+) -> tuple[Cube, np.ndarray | None, dict[str, Any]]:
+    """The cube with the labels that count, its parts, and the facts of the run: all that `evaluate` needs."""
     split = model.seen(cube.facts.fingerprint)
     tested = {image["fingerprint"]: image["name"] for image in model["images"] if image["counts"]["test"]}
     expected = tested if split is not None else {}
-    truth = cube.labels() if cube.labels else None
     if origin:  # only this patch set's test part counts, and of that only what the model has not seen
         patch_set, member = origin
         is_test = patch_set.planes(member)[1] == TEST
@@ -130,10 +133,8 @@ def _for_scoring(
     elif split is not None and (own := _own_patch_set(model)):
         # The patch set's labels replaced those of its own cubes, and serve a copy that has none.
         member = next(member for member in own.members if member.facts.fingerprint == cube.facts.fingerprint)
-        if truth is None or (cube.recipe and cube.recipe == member.recipe):
-            truth = own.planes(member)[0]
-    if truth is None and cube.facts.image_class:
-        truth = np.full(cube.shape[1:], class_id(cube.facts.image_class, by_id(model["class_names"])), np.int32)
+        if not cube.is_labelled or (cube.recipe and cube.recipe == member.recipe):
+            cube = own.labelled(cube, member)
     trained = (image for image in model["images"] if image["counts"]["train"] or image["counts"]["validation"])
     run = {
         "id": model.identity,
@@ -144,5 +145,4 @@ def _for_scoring(
         "subjects": sorted({image["subject"] for image in trained} - {None}),
         "expected": expected,
     }
-    planes = {"truth": truth, "split": split}
-    return {name: plane for name, plane in planes.items() if plane is not None}, {"run": run}
+    return cube, split, run

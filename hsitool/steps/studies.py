@@ -1,13 +1,21 @@
 """Checks on a study as a whole, for the steps that gather many images."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
 
 from hsitool.errors import HsiError, listing
-from hsitool.formats.study import Row, read_study
+from hsitool.formats.masks import Mask
+from hsitool.formats.sources import REFERENCES
+from hsitool.formats.study import COLUMNS, Row, read_study
 from hsitool.progress import log
+from hsitool.stores.cube import Cube
 from hsitool.stores.facts import Facts
+
+T = TypeVar("T")
 
 
 def refuse_missing(problem: str, allow_missing: bool) -> None:
@@ -51,17 +59,27 @@ def check_rows(images: Sequence[Facts], table: Path, allow_missing: bool) -> lis
     return rows
 
 
-def check_tables(images: Iterable[Facts], allow_missing: bool) -> None:
+def check_tables(items: Iterable[T], facts: Callable[[T], Facts], allow_missing: bool) -> list[tuple[T, Row]]:
     """A killed stage says nothing, so compare what arrived with its tables, if they are still there."""
     by_table = defaultdict(list)
-    for facts in images:
-        if (table := facts.links.get("study")) and table.exists():
-            by_table[table].append(facts)
-    for table, members in by_table.items():
-        for facts, row in zip(members, check_rows(members, table, allow_missing), strict=True):
-            for column in ("labels", "class", "subject", "split"):
-                if facts.row.get(column, "") != row.cells.get(column, ""):
-                    raise HsiError(
-                        f"the `{column}` of {table} line {row.line} has changed since {facts.name} was read. "
-                        f"Add --labels {table} to use the table as it now is."
-                    )
+    for item in items:
+        if (table := facts(item).links.get("study")) and table.exists():
+            by_table[table].append(item)
+    return [
+        pair
+        for table, members in by_table.items()
+        for pair in zip(members, check_rows([facts(item) for item in members], table, allow_missing), strict=True)
+    ]
+
+
+def check_current(cube: Cube, row: Row, var: tuple[str, ...], *, has_own_labels: bool) -> None:
+    """Refuse a store whose row, or whose mask, has been edited since it was made."""
+    for column in COLUMNS[1:]:
+        if cube.facts.row.get(column, "") != row.cells.get(column, ""):
+            advice = "Run the earlier commands again" + f", or add --labels {row.table}" * (column not in REFERENCES)
+            raise HsiError(f"the `{column}` of {row.place} has changed since {cube.path} was made. {advice}.")
+    mask = row.file("labels")
+    if has_own_labels or not (cube.history and cube.labels and mask and mask.exists()):
+        return
+    if not np.array_equal(Mask.open(mask, var).read(), cube.labels()):
+        raise HsiError(f"{mask} has changed since {cube.path} was made. Add --labels {row.table} to use it.")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from hsitool.formats.study import Row, is_table
 from hsitool.steps.classes import ASK_ZERO, class_id, without_unlabelled
 from hsitool.steps.studies import find_rows
 from hsitool.stores.facts import ZEROS, Facts
+from hsitool.stores.outputs import digest
 from hsitool.stores.prediction import Prediction
 from hsitool.stores.store import PathLike
 
@@ -25,22 +27,43 @@ class Case:
     prediction: Prediction
     facts: Facts
     zero: str | None
-    mask: Mask | None = None
+    mask: Mask | None = None  # replaces the labels that the prediction carries
+    table: Path | None = None  # that `facts` and `mask` are from
+    is_mask_dropped: bool = False  # by an empty cell of that table
+
+    @property
+    def identity(self) -> str:
+        said = self.facts.subject, self.facts.image_class, self.zero, self.is_mask_dropped
+        return digest([self.prediction.identity, self.mask and self.mask.identity, said])
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.prediction.path, *(self.mask.files if self.mask else ()), *filter(None, [self.table]))
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return self.prediction.history
 
     def labels(self) -> np.ndarray:
-        """(y, x) ids, -1 where unlabelled."""
-        prediction, name = self.prediction, self.facts.image_class
+        """(y, x) ids in the model's own numbering, -1 where unlabelled."""
+        prediction, name, known = self.prediction, self.facts.image_class, self.prediction.class_names
         if self.mask:
             self.mask.check_fits(prediction.path, prediction.shape)
-        if (truth := self.mask.read() if self.mask else prediction.plane("truth")) is None:
-            if name and (whole := class_id(name, prediction.class_names)) < 0:
+        truth = self.mask.read() if self.mask else None if self.is_mask_dropped else prediction.plane("truth")
+        if truth is None:
+            if name and class_id(name, known) < 0:
+                raise HsiError(f"{self.facts.name} is of class {name!r}, which the model lacks. Check the table.")
+            return np.full(prediction.shape, class_id(name, known), np.int32)
+        declared = self.mask or self.facts
+        for id_, name in declared.class_names.items():
+            if known.get(id_, name).casefold() != name.casefold():
                 raise HsiError(
-                    f"{self.facts.name} is of class {name!r}, which the model does not know. Check the table."
+                    f"class {id_} is {name!r} in the labels of {self.facts.name}, but {known[id_]!r} to the model. "
+                    "Number the mask's classes as the model's were."
                 )
-            return np.full(prediction.shape, whole if name else -1, np.int32)
-        zero = self.zero or prediction["zero"] or (self.mask and self.mask.zero) or self.facts.zero
+        zero = self.zero or declared.zero or prediction["zero"]
         if not zero and (truth == 0).any():
-            raise HsiError(f"the labels of {self.facts.name} hold 0, which the model's study did not. {ASK_ZERO}")
+            raise HsiError(f"the labels of {self.facts.name} hold 0, which the model's masks did not. {ASK_ZERO}")
         return without_unlabelled(truth, zero)
 
     def scorable(self) -> np.ndarray:
@@ -69,4 +92,5 @@ def cases(
 
 def _from_row(case: Case, row: Row, var: tuple[str, ...]) -> Case:
     path = row.file("labels")
-    return replace(case, facts=replace(case.facts, **facts_in(row)), mask=Mask.open(path, var) if path else None)
+    mask, facts = Mask.open(path, var) if path else None, replace(case.facts, **facts_in(row))
+    return replace(case, facts=facts, mask=mask, table=row.table, is_mask_dropped="labels" in row.cells and not path)

@@ -32,6 +32,7 @@ class Cube:
     files: tuple[Path, ...]
     history: list[dict[str, Any]] = field(default_factory=list)
     labels: Callable[[], np.ndarray] | None = None  # the user's own ids; negative is unlabelled
+    decode: Callable[[np.ndarray], np.ndarray] = np.asarray  # what a header says of the stored values
 
     @property
     def signature(self) -> Signature:
@@ -45,9 +46,12 @@ class Cube:
     def is_labelled(self) -> bool:
         return self.labels is not None or self.facts.image_class is not None
 
-    def read(self, window: Window) -> np.ndarray:
+    def _stored(self, window: Window) -> np.ndarray:
         with reading(self.path):
             return self.fetch(window)
+
+    def read(self, window: Window) -> np.ndarray:
+        return self.decode(self._stored(window))
 
     def read_padded(self, window: Window, fill: float) -> np.ndarray:
         """float32 values of a window that may reach past the rim."""
@@ -65,10 +69,10 @@ class Cube:
 
         def visit(window: Window) -> int:
             outer = window.grown(margin).clipped(self.shape)
-            values, core = self.read(outer), window.within(outer)
+            values, core = self._stored(outer), window.within(outer)
             if not self.facts.fingerprint:
                 fingerprint.add(window, values[:, *core])
-            work(window, values, core)
+            work(window, self.decode(values), core)
             return math.prod(window.shape)
 
         with progress.track(self.facts.name, math.prod(self.shape[1:])) as advance:

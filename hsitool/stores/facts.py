@@ -16,6 +16,7 @@ class Facts:
     name: str
     original: str  # the file that it was first read from
     axes: str  # that file's order, which its references follow
+    variable: str | None = None  # the array that was taken from it
     fingerprint: str | None = None  # of the original's values; unknown until it has been read through
     wavelengths_nm: list[float] | None = None
     pixel_size_um: float | None = None

@@ -4,6 +4,7 @@ import atexit
 import glob
 import hashlib
 import json
+import logging
 import os
 import re
 import shutil
@@ -16,11 +17,12 @@ from pathlib import Path
 from typing import Any, Protocol, TypedDict, Unpack
 
 from hsitool import __version__
-from hsitool.errors import HsiError
+from hsitool.errors import HsiError, UsageError
 from hsitool.progress import log
-from hsitool.stores.store import FORMAT_VERSION, PathLike, peek, write_group
+from hsitool.stores.store import FORMAT_VERSION, PathLike, count_shards, peek, write_group
 
 PNG_KEY = "hsitool-recipe"
+_OTHER_FORMATS = {".csv", ".hdr", ".html", ".json", ".mat", ".npy", ".npz", ".png", ".tif", ".tiff", ".txt", ".xlsx"}
 
 
 class Input(Protocol):
@@ -67,12 +69,19 @@ class Recipe:
         """Make `folder` one of our stores."""
         entry = {"step": self.step, "options": self.options, "recipe": self.hash, "hsitool": __version__}
         history = [*self.inputs[0].history, entry]
-        ours = {"kind": kind, "format_version": FORMAT_VERSION, "recipe": self.hash, "history": history, **attributes}
+        ours = {"kind": kind, "format_version": FORMAT_VERSION, "recipe": self.hash, "history": history}
+        ours |= {"shards": count_shards(folder), **attributes}
         write_group(folder, {"hsitool": ours} | ({"ome": ome} if ome else {}))
 
 
 def make(
-    recipe: Recipe, name: str, build: Callable[[Path], None], *, suffix: str = ".zarr", **where: Unpack[Where]
+    recipe: Recipe,
+    name: str,
+    build: Callable[[Path], None],
+    *,
+    suffix: str = ".zarr",
+    quiet: bool = False,
+    **where: Unpack[Where],
 ) -> Path:
     """Have `build` write the output beside its place and rename it there, unless it is there already."""
     overwrite = where.get("overwrite", False)
@@ -83,8 +92,9 @@ def make(
         shown = Path(where.get("out_dir") or ".").absolute() / f"{stem}.{recipe.step}.{recipe.hash[:12]}{suffix}"
     place = shown.resolve()
     if not _is_needed(place, recipe, overwrite):
-        log.info(f"{shown.name} is up to date")
+        log.log(logging.DEBUG if quiet else logging.INFO, f"{shown.name} is up to date")
         return shown
+    _check_place(place, suffix)
     place.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{place.name}.partial-{digest(socket.gethostname())[:6]}-"
     _clear_abandoned(place.parent, prefix)
@@ -108,6 +118,15 @@ def make(
         _remove(draft)
         _remove(holder)
     return shown
+
+
+def _check_place(place: Path, suffix: str) -> None:
+    if place.suffix.lower() != suffix and (suffix != ".zarr" or place.suffix.lower() in _OTHER_FORMATS):
+        raise UsageError(f"the output is a {suffix[1:]}, but is named {place.name}. End its name with {suffix}.")
+    if store := next(filter(peek, place.parents), None):
+        raise HsiError(f"{place} lies inside the store {store}, which must not change. Choose another output.")
+    if re.search("[\udc80-\udcff]", str(place)):
+        raise HsiError(f"the path {place} is not UTF-8, which zarr needs. Rename the folder, or use --out-dir.")
 
 
 def _is_needed(place: Path, recipe: Recipe, overwrite: bool) -> bool:

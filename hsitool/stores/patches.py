@@ -1,7 +1,7 @@
 """The patch set: an index of patch centres in some cubes, each with its label and part."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ class Member:
 
     path: Path
     recipe: str | None  # None for a foreign file
-    var: tuple[str, ...]
+    has_mask: bool
     shape: tuple[int, int, int]
     facts: Facts
     rows: slice
@@ -42,7 +42,7 @@ class PatchSet(Store):
             Member(
                 self.follow(saved["path"]),
                 saved["recipe"],
-                tuple(saved["var"]),
+                saved["has_mask"],
                 tuple(saved["shape"]),
                 Facts.load(saved["facts"], self),
                 slice(*saved["rows"]),
@@ -58,6 +58,11 @@ class PatchSet(Store):
     def holding(self, part: int) -> list[Member]:
         return [member for member in self.members if member.counts[PARTS[part]]]
 
+    def labelled(self, cube: Cube, member: Member) -> Cube:
+        """A member's image, with the labels and facts that it has in this patch set."""
+        facts = replace(member.facts, zero=self["zero"], preprocessing=cube.facts.preprocessing)
+        return replace(cube, facts=facts, labels=(lambda: self.planes(member)[0]) if member.has_mask else None)
+
     def planes(self, member: Member) -> tuple[np.ndarray, np.ndarray]:
         """A member's rows as two (y, x) planes: labels (-1 where there is none) and parts."""
         y, x = self.read("y", member.rows), self.read("x", member.rows)
@@ -66,9 +71,7 @@ class PatchSet(Store):
         return labels, split
 
 
-def write_index(
-    folder: Path, cubes: Iterable[tuple[Cube, np.ndarray | None, np.ndarray]], var: list[tuple[str, ...]]
-) -> list[dict[str, Any]]:
+def write_index(folder: Path, cubes: Iterable[tuple[Cube, np.ndarray | None, np.ndarray]]) -> list[dict[str, Any]]:
     """Index each cube's labelled pixels (all pixels, if its labels are None), and return what describes the members."""
     arrays = {
         name: create_array(folder / name, (0,), dtype, chunks=(1 << 16,), shards=(1 << 22,), axes=("patch",))
@@ -85,7 +88,7 @@ def write_index(
             {
                 "path": link(cube.path, folder),
                 "recipe": cube.recipe,
-                "var": var[image],
+                "has_mask": cube.labels is not None,
                 "shape": cube.shape,
                 "facts": cube.facts.save(folder),
                 "rows": (start, start + len(y)),

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -18,7 +19,7 @@ FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
 # Applied only while we open an array, so that a program which imports us keeps its own zarr settings.
-_SETTINGS = {"codec_pipeline.path": "zarrs.ZarrsCodecPipeline", "array.write_empty_chunks": True}
+_SETTINGS = {"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"}
 
 
 def peek(path: Path) -> dict[str, Any]:
@@ -74,8 +75,8 @@ class Store:
     def array(self, name: str) -> zarr.Array:
         with reading(self.path), zarr.config.set(_SETTINGS):
             array = zarr.open_array(self.path / name, mode="r")
-        # zarr reads a missing shard as fill values. We write every shard, so a missing one is a broken copy.
-        expected = math.prod(math.ceil(n / side) for n, side in zip(array.shape, array.shards or (), strict=True))
+        # zarr reads a missing shard as zeros, so a broken copy shows only in their number.
+        expected = self["shards"].get(name, 0)
         if (found := sum(1 for _ in (self.path / name).glob("c.*"))) < expected:
             raise HsiError(f"{self.path} has only {found} of the {expected} files of array {name}. Copy it again.")
         return array
@@ -93,6 +94,10 @@ def anchored(path: Path) -> Path:
 def link(target: Path, store: Path) -> str:
     """A reference that holds as long as the two are moved together."""
     return os.path.relpath(anchored(target), store.resolve())
+
+
+def count_shards(folder: Path) -> dict[str, int]:
+    return dict(Counter(shard.parent.relative_to(folder).as_posix() for shard in folder.rglob("c.*")))
 
 
 def write_group(path: Path, attributes: dict[str, Any] | None = None) -> None:
