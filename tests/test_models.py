@@ -13,6 +13,7 @@ from hsitool.errors import UsageError
 from hsitool.learning import trainer
 from hsitool.learning.losses import Loss
 from hsitool.learning.predictor import Predictor
+from hsitool.models.hsinet import PartialBlock
 from hsitool.models.inception_fsca import InceptionFSCA
 from hsitool.models.layers import FSCA
 from hsitool.models.registry import REGISTRY, register
@@ -211,7 +212,16 @@ def test_losses_follow_their_formulas():
     logits, targets, cpu = torch.randn(50, 2) * 3, torch.randint(2, (50,)), torch.device("cpu")
     p = logits.softmax(1)[:, 1]
     focal = torch.where(targets == 1, -0.6 * (1 - p) * p.log(), -0.4 * p * (1 - p).log()).mean()
-    torch.testing.assert_close(Loss("focal", [9, 1], 0, cpu)([logits], targets), focal)
-    torch.testing.assert_close(
-        Loss("cross-entropy", [9, 1], 0, cpu)([logits], targets), functional.cross_entropy(logits, targets)
-    )
+    paper = REGISTRY["inception-fsca"].schedule
+    torch.testing.assert_close(Loss(paper, [9, 1], cpu)([logits], targets), focal)
+    for smoothing in (0, 0.1):
+        loss = Loss(replace(paper, loss="cross-entropy", label_smoothing=smoothing), [9, 1], cpu)([logits], targets)
+        torch.testing.assert_close(loss, functional.cross_entropy(logits, targets, label_smoothing=smoothing))
+
+
+@pytest.mark.parametrize("dilation", [1, 4])
+def test_a_partial_convolution_does_not_see_holes_or_the_rim(dilation):
+    block, valid = PartialBlock(2, dilation).eval(), (torch.rand(1, 1, 9, 6) > 0.4).float()
+    torch.nn.init.ones_(block.conv.weight)
+    x = torch.where(valid == 1, 1.0, 99.0).expand(-1, 2, -1, -1)
+    assert block(x, valid)[:, :1][valid == 1].tolist() == pytest.approx([1 + 2 * 9] * int(valid.sum()), rel=1e-4)

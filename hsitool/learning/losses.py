@@ -7,10 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from hsitool.learning.pool import CONTEXT
+from hsitool.models.registry import Schedule
 
 LOSSES = ("focal", "cross-entropy")
 FOCAL_ALPHA = 0.6
-SPREAD_RADIUS, SPREAD_SIGMA = 3, 1.5
+SPREAD_RADIUS, SPREAD_SIGMA, SPREAD_WEIGHT = 3, 1.0, 0.1
 
 
 class Loss:
@@ -20,8 +21,8 @@ class Loss:
     classes that are labelled near it. That makes the most of sparse labels, and changes little where they are dense.
     """
 
-    def __init__(self, name: str, counts: Sequence[int], balance: float, device: torch.device) -> None:
-        self._focal = name == "focal"
+    def __init__(self, schedule: Schedule, counts: Sequence[int], device: torch.device) -> None:
+        self._focal, self._smoothing, balance = schedule.loss == "focal", schedule.label_smoothing, schedule.balance
         pixels = torch.tensor(counts, dtype=torch.float64)
         weights = pixels**-balance / (pixels ** (1 - balance)).sum() * pixels.sum()
         if self._focal and len(counts) == 2:
@@ -41,9 +42,11 @@ class Loss:
             nearby = functional.conv2d(allowed, self._kernel, padding=SPREAD_RADIUS, groups=len(self._kernel))
             mass = nearby.sum(1, keepdim=True)
             allowed = torch.where(codes == CONTEXT, nearby / (mass + 1e-9), allowed)
-            share = torch.where(codes == CONTEXT, mass / (mass + 0.1), share)
+            share = torch.where(codes == CONTEXT, SPREAD_WEIGHT * mass / (mass + 0.1), share)
         weight = share * (allowed * self._weights).sum(1, keepdim=True) / share.sum().clamp(min=1)
         logits = torch.stack([output.float().view_as(allowed) for output in outputs])
         # The floors keep gradients from becoming denormal numbers, which are slow.
-        p = (logits.log_softmax(2).clamp(min=-50).exp() * allowed).sum(2, keepdim=True) + 1e-30
-        return (-p.log() * (1 - p if self._focal else 1) * weight).sum()
+        log_p = logits.log_softmax(2)
+        p = (log_p.clamp(min=-50).exp() * allowed).sum(2, keepdim=True) + 1e-30
+        loss = -p.log() * (1 - p if self._focal else 1)
+        return (loss.lerp(-log_p.mean(2, keepdim=True), self._smoothing) * weight).sum()

@@ -1,5 +1,6 @@
 """Training data: tiles that stay on the device, from which patches and crops are cut by indexing."""
 
+import math
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from hsitool.algorithms.windows import Window, even_step, extended, tiles
 from hsitool.stores.cube import Cube
 from hsitool.threads import threaded
 
-TILE_SIDE = 64
+# A tile is several crops wide, so that few pixels are always seen at a crop's edge. Yet a pool must hold many tiles.
+PATCH_TILE_SIDE, CROP_TILE_SIDE, TILE_VALUES = 64, 160, 5 << 20
 
 # A pixel's code is its class's position among the model's classes, or one of these.
 CONTEXT, HIDDEN = -1, -2
@@ -27,9 +29,10 @@ class Tile:
     codes: bytes  # compressed, so that a large study's list of tiles stays small
 
 
-def tile_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, int]:
-    height, width = np.max([shape[-2:] for shape in shapes], axis=0).tolist()
-    return even_step(height, TILE_SIDE), even_step(width, TILE_SIDE)
+def tile_shape(shapes: Iterable[tuple[int, int, int]], *, dense: bool) -> tuple[int, int]:
+    bands, height, width = np.max(list(shapes), axis=0).tolist()
+    side = min(CROP_TILE_SIDE if dense else PATCH_TILE_SIDE, math.isqrt(TILE_VALUES // bands))
+    return even_step(height, side), even_step(width, side)
 
 
 def find_tiles(
@@ -86,17 +89,28 @@ class Pool:
     def classes(self, pixels: np.ndarray) -> np.ndarray:
         return self._codes.ravel()[pixels]
 
-    def corners(self, pixels: np.ndarray, shape: tuple[int, int], *, centred: bool) -> Tensor:
-        """The first position of a sample around each pixel, which is its middle or lies anywhere in it."""
+    def samples(self, pixels: np.ndarray, shape: tuple[int, int], *, varied: bool = False) -> Tensor:
+        """A sample around each pixel, as (n, 3): its first position, and its steps down and across.
+
+        The pixel is its middle, unless it is `varied`: then it is shifted, flipped and turned at random.
+        """
         slot, *place = np.unravel_index(pixels, self._codes.shape)
         for axis, side in enumerate(shape):
-            shift = side // 2 if centred else self._rng.integers(side, size=len(pixels))
+            shift = self._rng.integers(side, size=len(pixels)) if varied else side // 2
             place[axis] = np.clip(place[axis] - shift, 0, self.shape[axis] - side)
-        return torch.from_numpy(np.ravel_multi_index((slot, *place), self._codes.shape)).to(self._values.device)
+        first = np.ravel_multi_index((slot, *place), self._codes.shape)
+        steps = np.tile([self.shape[1], 1], (len(pixels), 1))
+        if varied:
+            flipped = self._rng.integers(2, size=steps.shape)
+            first += (flipped * steps) @ np.subtract(shape, 1)
+            steps *= 1 - 2 * flipped
+            steps = self._rng.permuted(steps, axis=1) if shape[0] == shape[1] else steps
+        return torch.from_numpy(np.column_stack([first, steps])).to(self._values.device)
 
-    def cut(self, corners: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    def cut(self, samples: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Channels-last values (n, band, y, x) and targets (n, y, x)."""
-        y, x = (torch.arange(side, device=corners.device) for side in shape)
-        index = corners[:, None, None] + y[:, None] * self.shape[1] + x
+        y, x = (torch.arange(side, device=samples.device) for side in shape)
+        first, down, across = samples.T[..., None, None]
+        index = first + y[:, None] * down + x * across
         values = self._values.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
         return values.permute(0, 3, 1, 2), self._targets[index].long()

@@ -32,8 +32,8 @@ class Trainer:
         network, schedule = self.network, self.schedule
         budget = pool_bytes(self.device)
         pool = Pool(training, network.outside, budget, self.device, self.rng)
-        sample = self.rng.permutation(_targets(pool))[:SCALING_PIXELS]
-        network.fit(pool.cut(pool.corners(sample, (1, 1), centred=True), (1, 1))[0].flatten(1).cpu())
+        pixels = self.rng.permutation(_targets(pool))[:SCALING_PIXELS]
+        network.fit(pool.cut(pool.samples(pixels, (1, 1)), (1, 1))[0].flatten(1).cpu())
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         held_out = self._validation_batches(validation, budget // 2) if validation else None
 
@@ -41,15 +41,15 @@ class Trainer:
         shape = min(side, pool.shape[0]), min(side, pool.shape[1])
         batch_size = max(min(schedule.batch_size, schedule.epoch_size), 2 if shape == (1, 1) else 1)  # for BatchNorm
         steps = math.ceil(schedule.epoch_size / batch_size)
-        criterion = Loss(schedule.loss, self.counts, schedule.balance, self.device)
+        criterion = Loss(schedule, self.counts, self.device)
         lr = torch.tensor(schedule.lr, device=self.device)
         on_cuda = self.device.type == "cuda"
         optimizer = torch.optim.AdamW(
             network.parameters(), lr, schedule.betas, weight_decay=schedule.weight_decay, fused=True, capturable=on_cuda
         )
 
-        def step(corners: Tensor) -> Tensor:
-            x, targets = self._cut(pool, corners, shape)
+        def step(samples: Tensor) -> Tensor:
+            x, targets = self._cut(pool, samples, shape)
             optimizer.zero_grad()
             with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda, cache_enabled=False):
                 outputs = network.supervised(x)
@@ -65,19 +65,19 @@ class Trainer:
             for epoch in range(schedule.epochs):
                 if epoch and not pool.is_whole:
                     pool.refill()
-                batches = self._draw(pool, steps * batch_size, shape).view(steps, batch_size)
+                batches = self._draw(pool, steps * batch_size, shape).view(steps, batch_size, 3)
                 network.train()
                 total = torch.zeros((), device=self.device)
-                for number, corners in enumerate(batches):
+                for number, samples in enumerate(batches):
                     lr.fill_(schedule.lr * schedule.rate(epoch + (number + 0.5) / steps, schedule.epochs))
-                    total += run(corners)
+                    total += run(samples)
                     advance(1)
                 curves["loss"].append(total.item() / steps)
                 if not math.isfinite(curves["loss"][-1]):
                     raise HsiError(f"training diverged in epoch {epoch + 1}. Use a lower --lr than {schedule.lr:g}.")
                 if (held_out and schedule.keep_best) or epoch == schedule.epochs - 1:
                     # BatchNorm's running means lag far behind the weights when an epoch has few steps.
-                    torch.optim.swa_utils.update_bn((pool.cut(corners, shape)[0] for corners in batches[:8]), network)
+                    torch.optim.swa_utils.update_bn((pool.cut(samples, shape)[0] for samples in batches[:8]), network)
                 if held_out:
                     curves["validation_accuracy"].append(accuracy := self._accuracy(*held_out))
                     if schedule.keep_best and accuracy >= max(curves["validation_accuracy"]):
@@ -93,10 +93,10 @@ class Trainer:
             pixels = self.rng.choice(pixels, count, p=chance / chance.sum())
         else:  # without repeats, but for filling up the last batch
             pixels = np.resize(self.rng.choice(pixels, min(count, len(pixels)), replace=False), count)
-        return pool.corners(pixels, shape, centred=not self.network.dense)
+        return pool.samples(pixels, shape, varied=self.network.dense)
 
-    def _cut(self, pool: Pool, corners: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        x, targets = pool.cut(corners, shape)
+    def _cut(self, pool: Pool, samples: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        x, targets = pool.cut(samples, shape)
         return x, targets if self.network.dense else targets[:, shape[0] // 2, shape[1] // 2]
 
     def _validation_batches(
@@ -109,17 +109,17 @@ class Trainer:
         if not len(pool.pixels):
             return None
         if self.network.dense:
-            return pool, pool.corners(pool.pixels, pool.shape, centred=True).unique().split(4), pool.shape
+            return pool, pool.samples(pool.pixels, pool.shape).unique(dim=0).split(1), pool.shape
         shape = (2 * self.network.reach + 1,) * 2
-        corners = pool.corners(self.rng.permutation(pool.pixels)[:VALIDATION_PIXELS], shape, centred=True)
-        return pool, corners.split(self.schedule.batch_size * (8 if self.device.type == "cuda" else 1)), shape
+        samples = pool.samples(self.rng.permutation(pool.pixels)[:VALIDATION_PIXELS], shape)
+        return pool, samples.split(self.schedule.batch_size * (8 if self.device.type == "cuda" else 1)), shape
 
     @torch.no_grad()
     def _accuracy(self, pool: Pool, batches: tuple[Tensor, ...], shape: tuple[int, int]) -> float:
         forward = self.network.eval().accelerated()
         right, count = torch.zeros(2, dtype=torch.int64, device=self.device)
-        for corners in batches:
-            x, targets = self._cut(pool, corners, shape)
+        for samples in batches:
+            x, targets = self._cut(pool, samples, shape)
             right += (forward(x).argmax(1) == targets).sum()
             count += (targets >= 0).sum()
         return (right / count).item()

@@ -12,7 +12,7 @@ from torch.nn import functional
 from hsitool.models.layers import Standardize
 from hsitool.models.registry import Network, Schedule, register
 
-SMOOTHING_STEPS = (1, 2, 4, 8)
+SMOOTHING_STEPS = (1, 2, 4, 8, 1)
 DILATIONS = (1, 2, 4)
 GUIDE_CHANNELS = 8
 
@@ -23,16 +23,17 @@ def _rise_and_fall(done: float, epochs: int) -> float:
 
 DEFAULTS = Schedule(
     epochs=20,
-    epoch_size=480,
-    batch_size=12,
+    epoch_size=120,
+    batch_size=3,
     lr=1e-2,
     loss="cross-entropy",
     rate=_rise_and_fall,
     betas=(0.9, 0.99),
     weight_decay=0.01,
     keep_best=False,
-    crop=24,
+    crop=48,
     balance=0.5,
+    label_smoothing=0.1,
 )
 
 
@@ -51,12 +52,8 @@ class HsiNet(Network):
         self.heads = nn.Conv2d(width, sum(self.shares), 1)
         self.sharpness = nn.Parameter(torch.full((len(SMOOTHING_STEPS),), -1.0))
         self.confidence = nn.Parameter(torch.zeros(()))
-        self.spatial = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(texture, texture, 3, padding=d, dilation=d), nn.BatchNorm2d(texture), nn.ReLU(inplace=True)
-            )
-            for d in DILATIONS
-        )
+        self.activate = nn.Sequential(nn.BatchNorm2d(texture), nn.ReLU(inplace=True))
+        self.spatial = nn.ModuleList(PartialBlock(texture, dilation) for dilation in DILATIONS)
         self.classify = nn.Conv2d(texture, classes, 1)
 
     def fit(self, spectra: Tensor) -> None:
@@ -81,14 +78,34 @@ class HsiNet(Network):
         for step, sharpness in zip(SMOOTHING_STEPS, self.sharpness.exp(), strict=True):
             for axis in (2, 3):
                 smoothed = smooth(smoothed, guide, valid, sharpness, axis, step)
-        texture = (texture * valid).contiguous(memory_format=torch.channels_last)
-        for layer in self.spatial:
-            texture = (texture + layer(texture)).mul_(valid)
+        texture = self.activate(texture.contiguous(memory_format=torch.channels_last))
+        for block in self.spatial:
+            texture = block(texture, valid)
         return [alone, smoothed * self.confidence.exp(), self.classify(texture)]
 
     def forward(self, x: Tensor) -> Tensor:
         _, spectral, spatial = self.supervised(x)
         return spectral + spatial
+
+
+class PartialBlock(nn.Module):
+    """A residual dilated 3×3 convolution over the valid pixels alone, scaled up for the others.
+
+    Training hides the pixels of other parts. Unscaled, the network would learn those holes, which no real image has.
+    """
+
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation, bias=False)
+        self.norm, self.step = nn.BatchNorm2d(channels), dilation
+
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
+        count = functional.pad(valid, (self.step,) * 4)
+        for axis in (2, 3):
+            before, middle, after = count.unfold(axis, valid.shape[axis], self.step).transpose(axis, -1).unbind(-1)
+            count = before + middle + after
+        change = self.conv(x * valid.to(x.dtype)).mul_(9 / count.clamp(min=1))
+        return x + self.norm(change).relu_()
 
 
 def smooth(logits: Tensor, guide: Tensor, valid: Tensor, sharpness: Tensor, axis: int, step: int) -> Tensor:

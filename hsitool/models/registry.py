@@ -53,6 +53,7 @@ class Schedule:
     keep_best: bool = True  # keep the weights that were best on validation, and not the last
     crop: int | None = None  # the side of a dense network's samples
     balance: float = 0.0  # a class's pixels are drawn and weighted by their number to the power of minus this
+    label_smoothing: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def train(
 
     def build(folder: Path) -> None:
         write_group(folder / "seen")
-        found = _survey(patch_set, list(counts), folder / "seen")
+        found = _survey(patch_set, list(counts), folder / "seen", dense=entry.build.dense)
         signature = _signature(patch_set)
         log.info(f"training {model} on {chosen_device}: {sum(counts.values()):,} pixels, {len(counts)} classes")
         with running_on(chosen_device, "Use a smaller --batch-size."), seeded(seed):
@@ -114,9 +114,9 @@ def _signature(patch_set: PatchSet) -> Signature:
     )
 
 
-def _survey(patch_set: PatchSet, classes: list[int], seen: Path) -> dict[int, list[Tile]]:
+def _survey(patch_set: PatchSet, classes: list[int], seen: Path, *, dense: bool) -> dict[int, list[Tile]]:
     """Record each image's parts, and find the tiles to train and to validate on. A test cube is never opened."""
-    shape = tile_shape(member.shape for member in patch_set.holding(TRAIN))
+    shape = tile_shape((member.shape for member in patch_set.holding(TRAIN)), dense=dense)
     found: dict[int, list[Tile]] = {TRAIN: [], VALIDATION: []}
     for number, member in enumerate(patch_set.members):
         labels, split = patch_set.planes(member)

@@ -34,6 +34,23 @@ def predict_by_patch(network, cube, size, batch_size=256, device="cpu"):
     return torch.cat(found).T.reshape(-1, *cube.shape[1:]).cpu().numpy()
 
 
+def train_by_patch(network, patches, labels, epochs, device="cpu"):
+    """The paper's recipe, over patches that are already cut and in memory."""
+    import torch
+
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(patches, labels), 256, shuffle=True)
+    optimizer = torch.optim.Adam(network.to(device).train().parameters(), 5e-4)
+    for _ in range(epochs):
+        for x, y in loader:
+            x, y = x.to(device), y.to(device)
+            entropy = torch.nn.functional.cross_entropy(network(x), y, reduction="none")
+            loss = ((0.4 + 0.2 * y) * (1 - (-entropy).exp()) * entropy).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    return loss.item()
+
+
 def inception_like(ours, attention="fsca"):
     """The paper's network, holding the weights of one of ours."""
     from tests.benchmarks.paper_inception import PaperInception

@@ -1,6 +1,6 @@
 """Time and peak memory of hsitool beside the frozen baselines, in one run. Nothing else should be running.
 
-    python -m tests.benchmarks.speed [preprocess] [predict] [--device cuda]
+    python -m tests.benchmarks.speed [preprocess] [predict] [train] [--device cuda]
 
 It needs about 15 GB of temporary disk. hsitool's times are those of whole commands, start-up, reading and writing
 included.
@@ -32,7 +32,7 @@ MEASURE = (
 
 
 def write_scan(folder, shape):
-    """Noisy 12-bit counts of two tissues and of their blank, written a band at a time. Returns the labels."""
+    """Noisy 12-bit counts of two tissues and of their blank, written a band at a time, and their labels."""
     rng = np.random.default_rng(0)
     y, x = np.ogrid[: shape[0], : shape[1]]
     labels = 1 + (np.sin(y / 23) * np.cos(x / 31) > 0).astype("u1")
@@ -46,7 +46,7 @@ def write_scan(folder, shape):
                     1 if name == "blank" else 0.6 + 0.2 * np.sin(band / 9 + labels, dtype="f4")
                 )
                 file.write((light + noise[2 * band + number :][: shape[0]]).astype("u2").tobytes())
-    return labels
+    np.save(folder / "labels.npy", labels)
 
 
 def run(folder, *stages):
@@ -98,11 +98,9 @@ def predict(folders, labels, device):
 
     import hsitool
 
-    torch.backends.cudnn.allow_tf32 = False  # the loop is the float32 reference
     cubes = {size: preprocess_ours(folder)[2] for size, folder in folders.items()}
     small = folders["small"]
-    np.save(small / "labels.npy", labels)
-    patches = hsitool.patchify(cubes["small"], labels=small / "labels.npy", out_dir=small)
+    patches = hsitool.patchify(cubes["small"], labels=labels, out_dir=small)
     models = {
         name: hsitool.train(patches, model=name, epochs=1, epoch_size=2000, out_dir=small)
         for name in ("hsinet", "inception-fsca")
@@ -114,9 +112,11 @@ def predict(folders, labels, device):
     for batch_size in (64, 256, 1024) if device == "cpu" else (256, 1024, 4096):
         baselines.predict_by_patch(paper, strip[:, :4], 7, batch_size, device)
         start = time.perf_counter()
-        expected = baselines.predict_by_patch(paper, strip, 7, batch_size, device)
+        baselines.predict_by_patch(paper, strip, 7, batch_size, device)
         rates[batch_size] = strip[0].size / (time.perf_counter() - start)
     loop = max(rates.values())
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # on CUDA, the timed loop rounds to TF32
+        expected = baselines.predict_by_patch(paper, strip, 7, device=device)
     print(
         "the loop, on 20 lines in memory, in pixels/s by batch size:",
         {size: round(rate) for size, rate in rates.items()},
@@ -143,18 +143,50 @@ def predict(folders, labels, device):
         print(f"  {name:15}{size:10} {seconds:7.2f} s from Python: {np.prod(SIZES[size]) / seconds / loop:.1f}×")
 
 
+def train(folder, labels, device):
+    import torch
+
+    import hsitool
+
+    cube = preprocess_ours(folder)[2]
+    count, epochs = (5120, 2) if device == "cpu" else (20480, 6)
+    patches = hsitool.patchify(
+        cube, labels=labels, fractions="80,0,20", max_per_class=count // 2, materialize=True, out_dir=folder
+    )
+    chosen = np.flatnonzero(array(patches, "split") == 1)
+    x, y = torch.from_numpy(array(patches, "patches")[chosen]), torch.from_numpy(array(patches, "label")[chosen] - 1)
+    options = {"device": device, "out_dir": folder, "overwrite": True}
+    for rounds in (1, epochs):  # the first warms both up
+        start = time.perf_counter()
+        model = hsitool.train(patches, model="inception-fsca", epochs=rounds, epoch_size="all", **options)
+        ours = time.perf_counter() - start
+        paper = baselines.inception_like(hsitool.load_model(model))
+        start = time.perf_counter()
+        baselines.train_by_patch(paper, x, y.long(), rounds, device)
+        theirs = time.perf_counter() - start
+    print(
+        f"train inception-fsca from Python, {epochs} epochs of {len(x):,} patches: "
+        f"{ours:.1f} s | DataLoader loop {theirs:.1f} s | {theirs / ours:.1f}×"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["preprocess", "predict"])
+    parser.add_argument("parts", nargs="*", default=["preprocess", "predict", "train"])
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        folders = {size: Path(tempfile.mkdtemp(dir=temporary)) for size in SIZES}
-        labels = {size: write_scan(folders[size], shape) for size, shape in SIZES.items()}
+        sizes = ["small"] if arguments.parts == ["train"] else SIZES
+        folders = {size: Path(tempfile.mkdtemp(dir=temporary)) for size in sizes}
+        for size, folder in folders.items():
+            write_scan(folder, SIZES[size])
+        labels = folders["small"] / "labels.npy"
         if "preprocess" in arguments.parts:
             preprocess(folders)
         if "predict" in arguments.parts:
-            predict(folders, labels["small"], arguments.device)
+            predict(folders, labels, arguments.device)
+        if "train" in arguments.parts:
+            train(folders["small"], labels, arguments.device)
 
 
 if __name__ == "__main__":
