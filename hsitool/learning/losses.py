@@ -19,6 +19,7 @@ class Loss:
 
     A dense network also learns from the unlabelled pixels of its training patches: each should be of one of the
     classes that are labelled near it. That makes the most of sparse labels, and changes little where they are dense.
+    Its first output learns from the labelled pixels alone.
     """
 
     def __init__(self, schedule: Schedule, counts: Sequence[int], device: torch.device) -> None:
@@ -43,7 +44,8 @@ class Loss:
             mass = nearby.sum(1, keepdim=True)
             allowed = torch.where(codes == CONTEXT, nearby / (mass + 1e-9), allowed)
             share = torch.where(codes == CONTEXT, SPREAD_WEIGHT * mass / (mass + 0.1), share)
-        weight = share * (allowed * self._weights).sum(1, keepdim=True) / share.sum().clamp(min=1)
+        share = torch.stack([(codes >= 0).float(), *[share] * (len(outputs) - 1)])
+        weight = share * (allowed * self._weights).sum(1, keepdim=True) / share.sum((1, 2, 3, 4), True).clamp(min=1)
         logits = torch.stack([output.float().view_as(allowed) for output in outputs])
         # The floors keep gradients from becoming denormal numbers, which are slow.
         log_p = logits.log_softmax(2)

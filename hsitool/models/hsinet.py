@@ -1,9 +1,11 @@
-"""hsinet: two small experts whose logits are added.
+"""hsinet: two small experts, each with its own loss, so that neither leans on the other.
 
-The spectral expert classifies each pixel alone, and its logits are then smoothed up to the edges that it sees. It
-cannot learn a region by heart, so it holds on new images. The spatial expert is a few dilated convolutions, for
-texture. Each has its own loss, so that neither leans on the other.
+The spectral expert classifies each pixel alone, and its logits are then smoothed up to the edges of a learnt guide.
+It cannot learn a region by heart, so it holds on new images. The spatial expert is a few dilated convolutions, for
+texture. It can be sure and wrong on a new image, so it adds only a bounded vote.
 """
+
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +14,12 @@ from torch.nn import functional
 from hsitool.models.layers import Standardize
 from hsitool.models.registry import Network, Schedule, register
 
-SMOOTHING_STEPS = (1, 2, 4, 8, 1)
+SMOOTHING_STEPS = (1, 2, 4, 1, 2)
 DILATIONS = (1, 2, 4)
 GUIDE_CHANNELS = 8
+BAND_BLUR = 0.005  # of the spectrum's length
+NOISE_VARIANCE = 1.0  # in z-scores
+VOTE = 3.0  # the most that the spatial expert adds to a logit
 
 
 def _rise_and_fall(done: float, epochs: int) -> float:
@@ -23,16 +28,16 @@ def _rise_and_fall(done: float, epochs: int) -> float:
 
 DEFAULTS = Schedule(
     epochs=20,
-    epoch_size=120,
-    batch_size=3,
+    epoch_size=240,
+    batch_size=6,
     lr=1e-2,
     loss="cross-entropy",
     rate=_rise_and_fall,
     betas=(0.9, 0.99),
     weight_decay=0.01,
     keep_best=False,
-    crop=48,
-    balance=0.5,
+    crop=32,
+    balance=0.25,
     label_smoothing=0.1,
 )
 
@@ -42,50 +47,91 @@ class HsiNet(Network):
     """The default: a fully convolutional spectral-spatial network."""
 
     dense = True
-    reach = sum(SMOOTHING_STEPS)
+    reach = max(sum(DILATIONS), sum(SMOOTHING_STEPS))
+    whitening: Tensor
 
     def __init__(self, bands: int, classes: int, size: int, *, width: int = 96) -> None:
         super().__init__()
         self.scale = ShapeAndBrightness(bands)
-        self.encode = nn.Sequential(nn.Conv2d(bands + 1, width, 1), nn.GELU(), nn.Conv2d(width, width, 1), nn.GELU())
-        self.shares = [classes, GUIDE_CHANNELS, texture := max(1, width // 3)]
-        self.heads = nn.Conv2d(width, sum(self.shares), 1)
+        self.register_buffer("whitening", torch.eye(bands + 1))
+        texture = max(1, width // 3)
+        self.spectral = _perceptron(bands + 1, width, classes)
+        self.context = _perceptron(bands + 1, 2 * texture, GUIDE_CHANNELS + texture)
         self.sharpness = nn.Parameter(torch.full((len(SMOOTHING_STEPS),), -1.0))
         self.confidence = nn.Parameter(torch.zeros(()))
         self.activate = nn.Sequential(nn.BatchNorm2d(texture), nn.ReLU(inplace=True))
-        self.spatial = nn.ModuleList(PartialBlock(texture, dilation) for dilation in DILATIONS)
+        self.blocks = nn.ModuleList(PartialBlock(texture, dilation) for dilation in DILATIONS)
         self.classify = nn.Conv2d(texture, classes, 1)
+        self.classify_early = nn.Conv2d(texture, classes, 1)  # in training, keeps the features telling on their own
 
     def fit(self, spectra: Tensor) -> None:
         self.scale.fit(spectra)
+        self.whitening[:] = soft_whitening(self.scale(spectra)[0], self.scale.standardize.gain.flatten())
 
-    def _per_pixel(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """(row, x, band) to the heads and validity, likewise. With rows as the batch, torch takes its fast 1×1 path."""
+    def _per_pixel(self, rows: Tensor) -> list[Tensor]:
+        """(row, x, band) to validity and both perceptrons' outputs, likewise."""
         features, valid = self.scale(rows.contiguous())
-        return self.heads(self.encode(features[:, None].permute(0, 3, 1, 2))).permute(0, 2, 3, 1)[:, 0], valid
+        features = features[:, None].permute(0, 3, 1, 2)  # with rows as the batch, torch takes its fast 1×1 path
+        outputs = [valid]
+        for layers in (self.spectral, self.context):
+            first, rest = cast(nn.Conv2d, layers[0]), layers[1:]
+            weight = (first.weight.flatten(1) @ self.whitening.T)[..., None, None]  # cheaper than whitening pixels
+            outputs.append(rest(functional.conv2d(features, weight, first.bias)).permute(0, 2, 3, 1)[:, 0])
+        return outputs
 
-    def supervised(self, x: Tensor) -> list[Tensor]:
+    def _encode(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Validity, the spectral logits, the guide to edges and the texture features, each as (n, channel, y, x)."""
         rows = x.permute(0, 2, 3, 1).flatten(0, 1)
         # A few rows at a time stay in a CPU's cache.
         pieces = rows.split(16) if x.is_cpu and not self.training else [rows]
-        heads, valid = (
-            torch.cat(parts).unflatten(0, (len(x), -1)) for parts in zip(*map(self._per_pixel, pieces), strict=True)
+        valid, spectral, context = (
+            torch.cat(parts).unflatten(0, (len(x), -1)).permute(0, 3, 1, 2)
+            for parts in zip(*map(self._per_pixel, pieces), strict=True)
         )
-        alone, guide, texture = (part.permute(0, 3, 1, 2) for part in heads.split(self.shares, 3))
-        valid = valid.view(len(x), 1, *x.shape[2:])
-        smoothed = alone = alone.float().contiguous()
-        guide = guide.float().contiguous()
+        texture = self.activate(context[:, GUIDE_CHANNELS:].contiguous(memory_format=torch.channels_last))
+        return valid, spectral, context[:, :GUIDE_CHANNELS], texture
+
+    def _smoothed(self, logits: Tensor, guide: Tensor, valid: Tensor) -> Tensor:
+        logits, guide = logits.float().contiguous(), guide.float().contiguous()
         for step, sharpness in zip(SMOOTHING_STEPS, self.sharpness.exp(), strict=True):
             for axis in (2, 3):
-                smoothed = smooth(smoothed, guide, valid, sharpness, axis, step)
-        texture = self.activate(texture.contiguous(memory_format=torch.channels_last))
-        for block in self.spatial:
+                logits = smooth(logits, guide, valid, sharpness, axis, step)
+        return logits
+
+    def _spatial(self, texture: Tensor, valid: Tensor) -> Tensor:
+        for block in self.blocks:
             texture = block(texture, valid)
-        return [alone, smoothed * self.confidence.exp(), self.classify(texture)]
+        return self.classify(texture)
+
+    def supervised(self, x: Tensor) -> list[Tensor]:
+        valid, spectral, guide, texture = self._encode(x)
+        # Trained through the smoothing, the spectral expert would learn the regions' mean spectra by heart.
+        smoothed = self._smoothed(spectral.detach(), guide, valid) * self.confidence.exp()
+        return [spectral, smoothed, self.classify_early(texture), self._spatial(texture, valid)]
 
     def forward(self, x: Tensor) -> Tensor:
-        _, spectral, spatial = self.supervised(x)
-        return spectral + spatial
+        valid, spectral, guide, texture = self._encode(x)
+        return self._smoothed(spectral, guide, valid) + VOTE * self._spatial(texture, valid).contiguous().softmax(1)
+
+
+def _perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, width, 1), nn.GELU(), nn.Conv2d(width, width, 1), nn.GELU(), nn.Conv2d(width, outputs, 1)
+    )
+
+
+def soft_whitening(scores: Tensor, gain: Tensor) -> Tensor:
+    """A matrix that blurs (n, channel) z-scores along the bands, and then decorrelates all but their faintest noise.
+
+    The last channel is no band. `gain` is what made z-scores of the channels.
+    """
+    bands = torch.arange(len(gain) - 1.0)
+    blur = (-((bands[:, None] - bands) / (BAND_BLUR * len(bands))).square() / 2).exp()
+    matrix = (torch.block_diag(blur, torch.ones(1, 1)) * (1 / gain).nan_to_num(posinf=0)[:, None]).double()
+    matrix = (matrix / (scores.double() @ matrix).square().mean(0).sqrt()).nan_to_num(0, 0)
+    blurred = scores.double() @ matrix
+    variances, directions = torch.linalg.eigh(blurred.T @ blurred / len(blurred))
+    return matrix @ directions / (variances + NOISE_VARIANCE).sqrt()
 
 
 class PartialBlock(nn.Module):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
+import scipy.ndimage
 
 import hsitool
 from hsitool.algorithms.splits import TEST, TRAIN, VALIDATION, near, split_random
@@ -42,6 +43,19 @@ def final_problems(folder, seed):
         yield f"half {half}", pines(folder, np.load(PINES / f"split_{half}.npy"))
 
 
+def other_fields(labels, fold):
+    """About half of each class, as whole connected fields, where it has fields to spare. New fields are far harder."""
+    held_out = np.zeros(labels.shape, bool)
+    for class_id in np.unique(labels[labels > 0]):
+        fields = scipy.ndimage.label(labels == class_id)[0]
+        folds = np.zeros((2, *labels.shape), bool)
+        for field in 1 + np.argsort(-np.bincount(fields.ravel())[1:], kind="stable"):
+            folds[folds.sum((1, 2)).argmin()] |= fields == field
+        if folds.sum((1, 2)).min() >= 0.15 * folds.sum():
+            held_out |= folds[1 - fold]
+    return held_out
+
+
 def validation_problems(folder, seed):
     [labels] = (value for key, value in scipy.io.loadmat(PINES / "Indian_pines_gt.mat").items() if key[0] != "_")
     drawn = split_random(labels.astype(int) - 1, (0.1, 0.3, 0.6), np.random.default_rng(100 + seed))
@@ -55,6 +69,8 @@ def validation_problems(folder, seed):
             order = np.lexsort((x, y) if axis == "y" else (y, x))[:: int(f"{sign}1")][: len(y) * 3 // 5]
             train[y[order], x[order]] = True
         yield f"half {half}", pines(folder, train * TRAIN + (own & ~near(train, 4)) * TEST)
+        held_out = other_fields(own * labels, seed % 2)
+        yield f"fields {half}", pines(folder, (own & ~held_out) * TRAIN + (held_out & ~near(own & ~held_out, 4)) * TEST)
     rows = [source for source in hsitool.sources(DATA / "epithelium/study.csv") if source.row.part == TRAIN]
     cubes = [replace(row, row=None, labels=row.row.file("labels"), subject=row.row.cells["subject"]) for row in rows]
     yield "epithelium", hsitool.patchify(cubes, fractions="70,0,30", seed=seed, out_dir=folder)
