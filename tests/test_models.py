@@ -13,7 +13,7 @@ from hsitool.errors import UsageError
 from hsitool.learning import trainer
 from hsitool.learning.losses import Loss
 from hsitool.learning.predictor import Predictor
-from hsitool.models.hsinet import PartialBlock
+from hsitool.models.hsinet import PartialBlock, soft_whitening
 from hsitool.models.inception_fsca import InceptionFSCA
 from hsitool.models.layers import FSCA
 from hsitool.models.registry import REGISTRY, register
@@ -62,6 +62,19 @@ def test_it_learns_despite_invalid_values_and_predicts_as_its_plain_forward(mode
         expected[:, 1, 1], ids[1, 1] = np.nan, attributes(prediction)["no_data"]
         np.testing.assert_allclose(array(prediction), expected, atol=1e-4)
         np.testing.assert_array_equal(array(prediction, "labels/classes/0"), ids)
+
+
+@every_model
+def test_every_weight_gets_a_gradient_in_the_mixed_precision_that_cuda_trains_in(model):
+    x = torch.from_numpy(scene()[0][None, :, :7, :7]).repeat(2, 1, 1, 1)
+    network = REGISTRY[model].build(6, 3, 7)
+    network.fit(x[0].flatten(1).T)
+    x[0, :, 1, 1] = torch.nan
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = network.supervised(x)
+    targets = torch.ones((2, 7, 7) if network.dense else (2,), dtype=torch.long)
+    Loss(REGISTRY[model].schedule, [1, 1, 1], x.device)(outputs, targets).backward()
+    assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 
 def weights(name, cube, labels, split, model, **options):
@@ -173,6 +186,17 @@ def test_pixel_size_and_a_changed_cube_are_noticed():
 def test_bad_options_list_the_choices(trained, options, message):
     with pytest.raises(UsageError, match=message):
         hsitool.train(trained["patches"], **options)
+
+
+def test_soft_whitening_decorrelates_strong_signals_and_ignores_a_dead_band():
+    torch.manual_seed(0)
+    scores = (torch.randn(5000, 1) + 0.1 * torch.randn(5000, 41)) / 1.005
+    gain = torch.ones(41)
+    scores[:, 3] = gain[3] = 0
+    matrix = soft_whitening(scores, gain)
+    covariance = (scores.double() @ matrix).T.cov()
+    assert not matrix[3].any() and abs(covariance - covariance.diag().diag()).max() < 0.01
+    assert covariance[-1, -1] > 0.9 and covariance[-2, -2] < 0.1
 
 
 def test_a_name_is_registered_once():

@@ -1,6 +1,7 @@
 """The `hsitool` command. Nothing heavy is imported until a command runs."""
 
 import gc
+import os
 import sys
 from typing import Annotated
 
@@ -48,6 +49,8 @@ for _report, _prints_paths in (
 def main() -> None:
     # Importing torch and zarr makes many objects and no garbage, and collecting among them is a tenth of start-up.
     gc.set_threshold(100_000)
+    # OpenBLAS's idle threads spin after NumPy's import, on the cores where the pipe's other stages are starting.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="hsitool")

@@ -21,7 +21,7 @@ import zarr
 from tests.benchmarks import baselines
 from tests.scenes import ROOT, array, write_envi
 
-BANDS = 60
+BANDS, LOOP_LINES = 60, 40
 SIZES = {"small": (200, 300), "usual": (1024, 1280), "ten times": (3200, 4096)}
 HSITOOL = [sys.executable, "-m", "hsitool"]
 # Linux counts a parent's memory in its child's peak, so each command is started by a small process of its own.
@@ -91,6 +91,24 @@ def preprocess(folders):
             f"  {size:10} {ours[0]:6.2f} s {ours[1]:5.0f} MB | "
             f"script {theirs[0]:6.2f} s {theirs[1]:5.0f} MB | {theirs[0] / ours[0]:.1f}×"
         )
+    for size in ("small", "usual"):
+        ours, theirs = np.median([preprocess_from_python(folders[size]) for _ in range(5)], axis=0)
+        print(f"  {size:10} {ours:6.2f} s from Python | script's function {theirs:6.2f} s | {theirs / ours:.1f}×")
+
+
+def preprocess_from_python(folder):
+    import hsitool
+
+    files = folder / "raw.hdr", folder / "blank.hdr"
+    with tempfile.TemporaryDirectory(dir=folder) as out:
+        os.sync()
+        start = time.perf_counter()
+        hsitool.denoise(hsitool.correct(*files, out_dir=out), out_dir=out)
+        ours = time.perf_counter() - start
+        os.sync()
+        start = time.perf_counter()
+        baselines.correct_and_denoise(*files, Path(out, "theirs.zarr"))
+        return ours, time.perf_counter() - start
 
 
 def predict(folders, labels, device):
@@ -107,7 +125,10 @@ def predict(folders, labels, device):
     }
 
     paper = baselines.inception_like(hsitool.load_model(models["inception-fsca"])).to(device)
-    strip = zarr.open_array(Path(cubes["usual"], "0"))[:, :20]
+    largest = (
+        "small" if device == "cpu" else "usual"
+    )  # for a patch model: on two cores the usual cube takes ten minutes
+    strip = zarr.open_array(Path(cubes[largest], "0"))[:, :LOOP_LINES]
     rates = {}
     for batch_size in (64, 256, 1024) if device == "cpu" else (256, 1024, 4096):
         baselines.predict_by_patch(paper, strip[:, :4], 7, batch_size, device)
@@ -118,12 +139,12 @@ def predict(folders, labels, device):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # on CUDA, the timed loop rounds to TF32
         expected = baselines.predict_by_patch(paper, strip, 7, device=device)
     print(
-        "the loop, on 20 lines in memory, in pixels/s by batch size:",
+        f"the loop, on {LOOP_LINES} lines in memory, in pixels/s by batch size:",
         {size: round(rate) for size, rate in rates.items()},
     )
 
     print("predict, against the fastest of those")
-    for name, sizes in (("hsinet", SIZES), ("inception-fsca", ("small", "usual"))):
+    for name, sizes in (("hsinet", SIZES), ("inception-fsca", dict.fromkeys(["small", largest]))):
         for size in sizes:
             command = [*HSITOOL, "predict", cubes[size], "--model", models[name], "--device", device]
             seconds, peak, output = run(folders[size], command)
@@ -132,10 +153,9 @@ def predict(folders, labels, device):
                 f"  {name:15}{size:10} {seconds:7.2f} s {peak:5.0f} MB {rate:11,.0f} pixels/s {rate / loop:7.1f}×",
                 flush=True,
             )
-    print(
-        f"  inception-fsca differs from the loop by at most {abs(array(output)[:, :17] - expected[:, :17]).max():.1e}"
-    )
-    for name, size in (("hsinet", "usual"), ("inception-fsca", "small")):
+    difference = abs(array(output)[:, :LOOP_LINES] - expected)[:, :-3].max()  # the strip's last lines lack neighbours
+    print(f"  inception-fsca differs from the loop by at most {difference:.1e}")
+    for name, size in (("hsinet", "usual"), ("inception-fsca", largest)):
         for _ in range(2):
             start = time.perf_counter()
             hsitool.predict(cubes[size], model=models[name], device=device, out_dir=small, overwrite=True)
