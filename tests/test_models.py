@@ -133,6 +133,29 @@ def test_training_pixels_with_no_valid_value_are_refused(model):
         train(hsitool.patchify(write_scene("x", cube * np.nan, labels)), model)
 
 
+@every_model
+def test_a_band_that_is_constant_in_training_is_ignored(model):
+    x = torch.from_numpy(scene()[0][None, :, :7, :7])
+    x[:, 0] = 65535
+    network = REGISTRY[model].build(6, 3, 7).eval()
+    network.fit(x[0].flatten(1).T)
+    before = network(x)
+    x[:, 0] = 1
+    assert torch.equal(network(x), before)
+
+
+def test_a_whole_number_is_a_learning_rate(trained):
+    models = [train(trained["patches"], "hsinet", epochs=1, epoch_size=24, lr=lr) for lr in (1, 1.0)]
+    assert len({(model / "weights.safetensors").read_bytes() for model in models}) == 1
+
+
+def test_a_mistyped_keyword_is_refused(trained):
+    with pytest.raises(TypeError, match="epoch"):
+        hsitool.train(trained["patches"], epoch=1)
+    with pytest.raises(TypeError, match="label"):
+        hsitool.evaluate(trained["predictions"], label="mask.png")
+
+
 def test_a_model_refuses_cubes_unlike_its_own(trained):
     cube = hsitool.Source(trained["cubes"][0])
     write_envi("raw.hdr", scene()[0])

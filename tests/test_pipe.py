@@ -75,6 +75,7 @@ def test_a_stage_that_was_killed_upstream_is_noticed():
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_killed_command_leaves_no_output_and_its_rerun_clears_up(number):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     write_envi("x.hdr", np.random.default_rng(0).random((20, 300, 300), "f4"))
     command = ["hsitool", "denoise", "x.hdr", "--size", "9", "-o", "out.zarr"]
     with subprocess.Popen(

@@ -62,8 +62,8 @@ class Pool:
         self.shape, bands = found[0].window.shape, found[0].cube.shape[0]
         slots = min(len(found), max(1, budget // (4 * bands * self.shape[0] * self.shape[1])))
         self.is_whole = slots == len(found)
-        self._core = np.zeros(self.shape, bool)
-        self._core[Window(0, self.shape[0], 0, self.shape[1]).grown(-found[0].margin).slices] = True
+        self.core = np.zeros(self.shape, bool)
+        self.core[Window(0, self.shape[0], 0, self.shape[1]).grown(-found[0].margin).slices] = True
         self._codes = np.empty((slots, *self.shape), np.int16)
         # Filled in place, since a recorded CUDA graph keeps their addresses.
         self._values = torch.empty(slots, *self.shape, bands, device=device)
@@ -78,7 +78,7 @@ class Pool:
         for _ in threaded(lambda slot: self._load(slot, self._tiles[chosen[slot]]), range(slots)):
             pass
         self._targets.copy_(torch.from_numpy(self._codes).flatten())
-        self.pixels = np.flatnonzero((self._codes >= 0) & self._core)  # every target, as a position in the pool
+        self.pixels = np.flatnonzero((self._codes >= 0) & self.core)  # every target, as a position in the pool
 
     def _load(self, slot: int, tile: Tile) -> None:
         codes = np.frombuffer(zlib.decompress(tile.codes), np.int16).reshape(self.shape)

@@ -42,7 +42,7 @@ class Trainer:
         batch_size = max(min(schedule.batch_size, schedule.epoch_size), 2 if shape == (1, 1) else 1)  # for BatchNorm
         steps = math.ceil(schedule.epoch_size / batch_size)
         criterion = Loss(schedule, self.counts, self.device)
-        lr = torch.tensor(schedule.lr, device=self.device)
+        lr = torch.tensor(float(schedule.lr), device=self.device)
         on_cuda = self.device.type == "cuda"
         optimizer = torch.optim.AdamW(
             network.parameters(), lr, schedule.betas, weight_decay=schedule.weight_decay, fused=True, capturable=on_cuda
@@ -120,6 +120,8 @@ class Trainer:
         right, count = torch.zeros(2, dtype=torch.int64, device=self.device)
         for samples in batches:
             x, targets = self._cut(pool, samples, shape)
+            if self.network.dense:  # a tile's margin is the next tile's core
+                targets = targets.where(torch.from_numpy(pool.core).to(self.device), -1)
             right += (forward(x).argmax(1) == targets).sum()
             count += (targets >= 0).sum()
         return (right / count).item()

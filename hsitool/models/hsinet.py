@@ -182,6 +182,8 @@ class ShapeAndBrightness(nn.Module):
         self.standardize = Standardize(bands + 1)
 
     def fit(self, spectra: Tensor) -> None:
+        # A constant band, such as a saturated one, counts as missing. Divided by the brightness, it would vary.
+        spectra = spectra.where(spectra.nanquantile(0.0, 0) < spectra.nanquantile(1.0, 0), torch.nan)
         size = spectra.abs()
         self.typical[:] = size.minimum(size.nanquantile(0.999, 0)).nanmean(0).nan_to_num()
         self.standardize.fit(self._split(spectra)[0])

@@ -38,6 +38,8 @@ def evaluate(
     Runs that differ only in their seeds are pooled as one group. Several groups give a list, and are scored on the
     pixels that all of them tested.
     """
+    if unknown := where.keys() - Where.__optional_keys__:  # with no output, nothing else would notice a slip
+        raise TypeError(f"evaluate() got an unexpected keyword argument {min(unknown)!r}")
     paths = predictions if isinstance(predictions, Sequence) and not isinstance(predictions, str) else [predictions]
     if not paths:
         raise HsiError("there are no predictions. Name at least one.")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, Protocol, TypedDict
 
 from hsitool import __version__
 from hsitool.errors import HsiError, UsageError
@@ -81,15 +81,16 @@ def make(
     *,
     suffix: str = ".zarr",
     quiet: bool = False,
-    **where: Unpack[Where],
+    output: PathLike | None = None,
+    out_dir: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Have `build` write the output beside its place and rename it there, unless it is there already."""
-    overwrite = where.get("overwrite", False)
-    if output := where.get("output"):
+    if output:
         shown = Path(output)
     else:
         stem = re.sub(r"[^\w.-]+", "_", name).strip(".-")[:48] or "cube"
-        shown = Path(where.get("out_dir") or ".").absolute() / f"{stem}.{recipe.step}.{recipe.hash[:12]}{suffix}"
+        shown = Path(out_dir or ".").absolute() / f"{stem}.{recipe.step}.{recipe.hash[:12]}{suffix}"
     place = shown.resolve()
     if not _is_needed(place, recipe, overwrite):
         log.log(logging.DEBUG if quiet else logging.INFO, f"{shown.name} is up to date")
