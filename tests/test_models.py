@@ -268,6 +268,7 @@ def test_losses_follow_their_formulas():
 
 @pytest.mark.parametrize("dilation", [1, 4])
 def test_a_partial_convolution_does_not_see_holes_or_the_rim(dilation):
+    torch.manual_seed(0)
     block, valid = PartialBlock(2, dilation).eval(), (torch.rand(1, 1, 9, 6) > 0.4).float()
     torch.nn.init.ones_(block.conv.weight)
     x = torch.where(valid == 1, 1.0, 99.0).expand(-1, 2, -1, -1)

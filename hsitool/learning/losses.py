@@ -47,8 +47,8 @@ class Loss:
         share = torch.stack([(codes >= 0).float(), *[share] * (len(outputs) - 1)])
         weight = share * (allowed * self._weights).sum(1, keepdim=True) / share.sum((1, 2, 3, 4), True).clamp(min=1)
         logits = torch.stack([output.float().view_as(allowed) for output in outputs])
-        # The floors keep gradients from becoming denormal numbers, which are slow.
         log_p = logits.log_softmax(2)
+        # The floors keep gradients from becoming denormal numbers, which are slow.
         p = (log_p.clamp(min=-50).exp() * allowed).sum(2, keepdim=True) + 1e-30
         loss = -p.log() * (1 - p if self._focal else 1)
         return (loss.lerp(-log_p.mean(2, keepdim=True), self._smoothing) * weight).sum()

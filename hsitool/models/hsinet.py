@@ -5,8 +5,6 @@ It cannot learn a region by heart, so it holds on new images. The spatial expert
 texture. It can be sure and wrong on a new image, so it adds only a bounded vote.
 """
 
-from typing import cast
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -68,15 +66,14 @@ class HsiNet(Network):
         self.scale.fit(spectra)
         self.whitening[:] = soft_whitening(self.scale(spectra)[0], self.scale.standardize.gain.flatten())
 
-    def _per_pixel(self, rows: Tensor) -> list[Tensor]:
-        """(row, x, band) to validity and both perceptrons' outputs, likewise."""
+    def _per_pixel(self, rows: Tensor, weights: list[Tensor]) -> list[Tensor]:
+        """(row, x, band) to validity and both perceptrons' outputs, likewise. `weights` replace their first layers'."""
         features, valid = self.scale(rows.contiguous())
         features = features[:, None].permute(0, 3, 1, 2)  # with rows as the batch, torch takes its fast 1×1 path
         outputs = [valid]
-        for layers in (self.spectral, self.context):
-            first, rest = cast(nn.Conv2d, layers[0]), layers[1:]
-            weight = (first.weight.flatten(1) @ self.whitening.T)[..., None, None]  # cheaper than whitening pixels
-            outputs.append(rest(functional.conv2d(features, weight, first.bias)).permute(0, 2, 3, 1)[:, 0])
+        for layers, weight in zip((self.spectral, self.context), weights, strict=True):
+            hidden = functional.conv2d(features, weight[..., None, None], layers.get_parameter("0.bias"))
+            outputs.append(layers[1:](hidden).permute(0, 2, 3, 1)[:, 0])
         return outputs
 
     def _encode(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -84,9 +81,11 @@ class HsiNet(Network):
         rows = x.permute(0, 2, 3, 1).flatten(0, 1)
         # A few rows at a time stay in a CPU's cache.
         pieces = rows.split(16) if x.is_cpu and not self.training else [rows]
+        # Whitening the first layers' weights is cheaper than whitening the pixels.
+        weights = [net.get_parameter("0.weight").flatten(1) @ self.whitening.T for net in (self.spectral, self.context)]
         valid, spectral, context = (
             torch.cat(parts).unflatten(0, (len(x), -1)).permute(0, 3, 1, 2)
-            for parts in zip(*map(self._per_pixel, pieces), strict=True)
+            for parts in zip(*(self._per_pixel(piece, weights) for piece in pieces), strict=True)
         )
         texture = self.activate(context[:, GUIDE_CHANNELS:].contiguous(memory_format=torch.channels_last))
         return valid, spectral, context[:, :GUIDE_CHANNELS], texture
@@ -143,12 +142,13 @@ class PartialBlock(nn.Module):
     def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation, bias=False)
-        self.norm, self.step = nn.BatchNorm2d(channels), dilation
+        self.norm = nn.BatchNorm2d(channels)
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
-        count = functional.pad(valid, (self.step,) * 4)
+        step = self.conv.dilation[0]
+        count = functional.pad(valid, (step,) * 4)
         for axis in (2, 3):
-            before, middle, after = count.unfold(axis, valid.shape[axis], self.step).transpose(axis, -1).unbind(-1)
+            before, middle, after = count.unfold(axis, valid.shape[axis], step).transpose(axis, -1).unbind(-1)
             count = before + middle + after
         change = self.conv(x * valid.to(x.dtype)).mul_(9 / count.clamp(min=1))
         return x + self.norm(change).relu_()

@@ -125,9 +125,8 @@ def predict(folders, labels, device):
     }
 
     paper = baselines.inception_like(hsitool.load_model(models["inception-fsca"])).to(device)
-    largest = (
-        "small" if device == "cpu" else "usual"
-    )  # for a patch model: on two cores the usual cube takes ten minutes
+    # On two cores, a patch model takes over ten minutes on the usual cube.
+    largest = "small" if device == "cpu" else "usual"
     strip = zarr.open_array(Path(cubes[largest], "0"))[:, :LOOP_LINES]
     rates = {}
     for batch_size in (64, 256, 1024) if device == "cpu" else (256, 1024, 4096):
