@@ -19,7 +19,8 @@ from hsitool.models.registry import REGISTRY, register
 from tests.benchmarks import baselines
 from tests.scenes import ROOT, array, attributes, scene, shell, write_envi, write_scene, write_study
 
-every_model = pytest.mark.parametrize("model", REGISTRY)
+PATCH_MODELS = [name for name, entry in REGISTRY.items() if "center" in entry.targets]
+every_model = pytest.mark.parametrize("model", PATCH_MODELS)
 every_device = pytest.mark.parametrize(
     "device",
     ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))],
@@ -69,7 +70,7 @@ def test_it_learns_despite_invalid_values_and_predicts_as_its_plain_forward(mode
         np.testing.assert_array_equal(array(prediction, "labels/classes/0"), ids)
 
 
-@pytest.mark.parametrize("model", [name for name, entry in REGISTRY.items() if "lr" in entry.settings])
+@pytest.mark.parametrize("model", [name for name in PATCH_MODELS if "lr" in REGISTRY[name].settings])
 def test_every_weight_gets_a_gradient_in_the_mixed_precision_that_cuda_trains_in(model):
     x = torch.from_numpy(scene()[0][None, :, :9, :9]).repeat(2, 1, 1, 1)
     network = REGISTRY[model].build(6, 3, 9)

@@ -5,6 +5,8 @@ It cannot learn a region by heart, so it holds on new images. The spatial expert
 texture. It can be sure and wrong on a new image, so it adds only a bounded vote.
 """
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -48,6 +50,7 @@ class HsiNet(Network):
     dense = True
     reach = max(sum(DILATIONS), sum(SMOOTHING_STEPS))
     whitening: Tensor
+    scale: ShapeAndBrightness
 
     def __init__(self, bands: int, classes: int, size: int, *, width: int = 96) -> None:
         super().__init__()
@@ -66,6 +69,12 @@ class HsiNet(Network):
     def fit(self, spectra: Tensor) -> None:
         self.scale.fit(spectra)
         self.whitening[:] = soft_whitening(self.scale(spectra)[0], self.scale.standardize.gain.flatten())
+
+    def encode(self, x: Tensor) -> Tensor:
+        return x  # it must see which values are invalid
+
+    def accelerated(self) -> Self:
+        return self
 
     def _per_pixel(self, rows: Tensor, weights: list[Tensor]) -> list[Tensor]:
         """(row, x, band) to validity and both perceptrons' outputs, likewise. `weights` replace their first layers'."""

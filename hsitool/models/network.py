@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hsitool.models.fusion import fuse
+from hsitool.models.scaling import Standardize
 
 
 class Network(nn.Module):
@@ -19,14 +21,26 @@ class Network(nn.Module):
 
     reach: int  # how far from a pixel the values lie that decide its class
     dense = False  # logits are (n, class, y, x) for any size, and not (n, class) for a patch's middle pixel
+    grain = 1  # a dense network gives the same answer only when its input is moved by a multiple of this
+    is_bounded = True  # nothing past `reach` matters; otherwise overlapping tiles are blended
+    # What else it takes to build it again. It is saved with the model, and given back as the argument `blueprint`.
+    blueprint: dict[str, Any] | None = None
+    scale: nn.Module
 
     def fit(self, spectra: Tensor) -> None:
         """Learn the scaling from (n, band) training spectra."""
-        raise NotImplementedError
+        self.scale.fit(spectra)  # type: ignore[operator]
 
     def encode(self, x: Tensor) -> Tensor:
         """What is done to each pixel alone and is not trained, so that training need do it only once."""
-        return x
+        return self.scale(x)
+
+    def objective(self) -> nn.Module | None:
+        """A loss of its own, from `supervised`'s outputs, the targets and the encoded input. It may have weights.
+
+        A target is a class's position, or negative where there is none.
+        """
+        return None
 
     def supervised(self, encoded: Tensor) -> list[Tensor]:
         """The logits whose losses are summed in training."""
@@ -34,12 +48,50 @@ class Network(nn.Module):
 
     def accelerated(self) -> Self:
         """The same function as the forward in eval mode, by a faster route."""
-        return self
+        fast = copy.deepcopy(self).requires_grad_(False)
+        fuse(fast)
+        return fast
 
     @property
     def outside(self) -> float:
-        """What lies past the rim: nothing for a dense network, and the papers' zeros for a patch."""
-        return torch.nan if self.dense else 0.0
+        """What lies past the rim."""
+        return torch.nan
+
+
+class Classifier(Network):
+    """Gives a size×size tile one class. `features` end in a (n, channel, y, x) map, from which `head` makes logits."""
+
+    def __init__(self, bands: int, size: int, features: Iterable[nn.Module], head: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.reach = size // 2
+        self.scale, self.features, self.head = Standardize(bands), nn.Sequential(*features), nn.Sequential(*head)
+
+    def supervised(self, encoded: Tensor) -> list[Tensor]:
+        return [self.head(self.features(encoded))]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.supervised(self.encode(x))[-1]
+
+
+class Segmenter(Network):
+    """Gives each pixel a class. It takes any size: `logits` gets one that is padded to a multiple of `grain`."""
+
+    dense = True
+
+    def __init__(self, bands: int) -> None:
+        super().__init__()
+        self.scale = Standardize(bands)
+
+    def logits(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def supervised(self, encoded: Tensor) -> list[Tensor]:
+        height, width = encoded.shape[2:]
+        padded = functional.pad(encoded, (0, -width % self.grain, 0, -height % self.grain))
+        return [self.logits(padded)[..., :height, :width]]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.supervised(self.encode(x))[-1]
 
 
 class PatchNetwork(Network):
@@ -56,11 +108,10 @@ class PatchNetwork(Network):
         self.reach = size // 2
         self.scale, self.trunk, self.head = scale, nn.Sequential(*trunk), nn.Sequential(*head)
 
-    def fit(self, spectra: Tensor) -> None:
-        self.scale.fit(spectra)  # type: ignore[operator]
-
-    def encode(self, x: Tensor) -> Tensor:
-        return self.scale(x)
+    @property
+    def outside(self) -> float:
+        """The papers' zeros."""
+        return 0.0
 
     def supervised(self, encoded: Tensor) -> list[Tensor]:
         return [self.head(self.trunk(encoded))]
@@ -69,11 +120,6 @@ class PatchNetwork(Network):
         if not self.reach:  # a per-pixel model also takes a larger patch
             x = x[..., x.shape[2] // 2, x.shape[3] // 2, None, None]
         return self.head(self.trunk(self.scale(x)))
-
-    def accelerated(self) -> Self:
-        fast = copy.deepcopy(self).requires_grad_(False)
-        fuse(fast)
-        return fast
 
     def views(self) -> tuple[list[float], Self] | None:
         """If it weighs several classifiers: their weights, and a copy that gives all their logits in turn."""

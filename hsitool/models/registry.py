@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -42,6 +42,7 @@ class Schedule:
     crop: int | None = None  # the side of a dense network's samples
     balance: float = 0.0  # a class's pixels are drawn and weighted by their number to the power of minus this
     label_smoothing: float = 0.0
+    augment: tuple[str, ...] | None = None  # by default all there is for tiles, and none for patches
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Architecture:
     targets: tuple[str, ...]
     size: int | None  # the patch size of its paper
     smallest: int
+    namesakes: list["Architecture"] = field(default_factory=list)  # its forms for other targets
+
+    @property
+    def forms(self) -> dict[str, "Architecture"]:
+        return {target: form for form in (self, *self.namesakes) for target in form.targets}
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -110,12 +116,17 @@ Built = TypeVar("Built", bound=type[Network])
 def register(
     name: str, schedule: Schedule, targets: tuple[str, ...] = ("center",), *, size: int | None = None, smallest: int = 1
 ) -> Callable[[Built], Built]:
-    """Add a network. `size` is the patch size of its paper, and `smallest` the least that it can take."""
+    """Add a network. `size` is the patch size of its paper, and `smallest` the least that it can take.
+
+    A name may be registered again, for other targets.
+    """
 
     def add(build: Built) -> Built:
-        if name in REGISTRY:
-            raise ValueError(f"two models are named {name}")
-        REGISTRY[name] = Architecture(name, build, schedule, targets, size, smallest)
+        entry = Architecture(name, build, schedule, targets, size, smallest)
+        if (first := REGISTRY.setdefault(name, entry)) is not entry:
+            if first.forms.keys() & targets:
+                raise ValueError(f"two models are named {name}")
+            first.namesakes.append(entry)
         return build
 
     return add
@@ -143,7 +154,7 @@ def list_models() -> list[dict[str, Any]]:
         {
             "name": name,
             "summary": (inspect.getdoc(entry.build) or "").partition("\n")[0],
-            "targets": list(entry.targets),
+            "targets": list(entry.forms),
             "size": entry.size,
             "options": entry.options({}),
             **{key: getattr(entry.schedule, key) if key in entry.settings else None for key in SETTINGS},

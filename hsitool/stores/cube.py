@@ -13,7 +13,7 @@ from hsitool.algorithms.fingerprint import Fingerprint
 from hsitool.algorithms.windows import Window, extended, tiles
 from hsitool.errors import reading
 from hsitool.stores import images
-from hsitool.stores.facts import Facts, Signature
+from hsitool.stores.facts import Facts, Picture, Signature
 from hsitool.stores.outputs import Recipe
 from hsitool.stores.store import Store
 from hsitool.threads import threaded
@@ -45,6 +45,25 @@ class Cube:
     @property
     def is_labelled(self) -> bool:
         return self.labels is not None or self.facts.image_class is not None
+
+    @property
+    def pictures(self) -> Sequence[Picture]:
+        """A cube is a stack of one."""
+        facts = self.facts
+        return [Picture(facts.name, facts.subject, facts.image_class, facts.part, facts.fingerprint, self.shape[1:])]
+
+    def labels_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The labels where these rows and columns cross. Both rise, and lie in the image."""
+        assert self.labels
+        return self.labels()[np.ix_(rows, columns)]
+
+    def tissue_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Likewise, what is not a slide's glass."""
+        return np.ones((len(rows), len(columns)), bool)
+
+    def at_pixel_size(self, pixel_size_um: float | None) -> "Cube":
+        """The level of a slide that matches. Any other image, and a slide that has no such level, stays as it is."""
+        return self
 
     def _stored(self, window: Window) -> np.ndarray:
         with reading(self.path):

@@ -25,6 +25,7 @@ class Facts:
     earlier_sizes: list[list[int]] = field(default_factory=list)  # the height and width before each of those
     subject: str | None = None
     class_names: dict[int, str] = field(default_factory=dict)
+    by_name: bool = False  # the labels are polygons, numbered from 1 for this image alone; 0 is outside them
     zero: str | None = None
     image_class: str | None = None  # the class of every pixel, where there is no mask
     part: int | None = None  # from a study table's `split` column
@@ -38,6 +39,18 @@ class Facts:
     def load(cls, saved: dict[str, Any], store: Store) -> "Facts":
         links = {key: store.follow(path) for key, path in saved["links"].items()}
         return replace(cls(**saved), links=links, class_names=by_id(saved["class_names"]))
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What sets one picture of a stack apart. The fields mean what those of `Facts` do."""
+
+    name: str
+    subject: str | None = None
+    image_class: str | None = None
+    part: int | None = None
+    fingerprint: str | None = None
+    size: tuple[int, int] | None = None  # like the fingerprint, known once it has been read
 
 
 def by_id(names: dict[str, str]) -> dict[int, str]:

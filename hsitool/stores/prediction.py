@@ -28,6 +28,10 @@ class Prediction(Store):
         """`classes`, `truth`, `split` or `reached`, if it is there."""
         return self.read(f"labels/{name}/0") if name in self["planes"] else None
 
+    def by_subject(self) -> list["Prediction"]:
+        """A stack's prediction as one for each subject. Any other is of one subject already."""
+        return [self]
+
     def split(self) -> np.ndarray:
         """The part of each pixel. All of an image that is new to the model is test."""
         split = self.plane("split")
