@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -37,6 +38,11 @@ def strictest(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     order = np.array([TRAIN, VALIDATION, UNUSED, TEST], np.uint8)
     rank = order.argsort().astype(np.uint8)
     return order[np.minimum(rank[first], rank[second])]
+
+
+def first_parts(pairs: Iterable[tuple[str | None, int]]) -> dict[str | None, int]:
+    """Of the parts that each picture is in, the first: training, validation, test, and only then unused."""
+    return dict(sorted(pairs, key=lambda pair: pair[1] or TEST + 1, reverse=True))
 
 
 def count_classes(labels: np.ndarray) -> dict[int, int]:

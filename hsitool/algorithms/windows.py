@@ -26,7 +26,11 @@ class Window(NamedTuple):
         return Window(self.top + down, self.bottom + down, self.left + across, self.right + across)
 
     def clipped(self, shape: tuple[int, ...]) -> "Window":
-        return Window(max(self.top, 0), min(self.bottom, shape[-2]), max(self.left, 0), min(self.right, shape[-1]))
+        return self.inside(Window(0, shape[-2], 0, shape[-1]))
+
+    def inside(self, other: "Window") -> "Window":
+        top, bottom, left, right = other
+        return Window(max(self.top, top), min(self.bottom, bottom), max(self.left, left), min(self.right, right))
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
         """Where this window lies in an array that holds `outer`."""

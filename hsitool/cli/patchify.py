@@ -21,10 +21,27 @@ from hsitool.cli.options import (
 
 def patchify(
     cubes: Cubes = None,
-    size: Annotated[int, Option(metavar="N", help="The side of a patch: an odd number.")] = 7,
+    size: Annotated[
+        int | None,
+        Option(metavar="N", help="The side of a patch (odd; by default 7) or of a tile (256; 224 for photos)."),
+    ] = None,
     labels: Labels = None,
     zero: Zero = None,
-    target: Annotated[str, Option(metavar="center", help="What labels a patch: its middle pixel.")] = "center",
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="center|mask|class",
+            help="What is learnt: each pixel's class from its patch, a tile's whole mask, or one class for a tile or "
+            "photo. By default class for slides and photos, and center for cubes.",
+        ),
+    ] = None,
+    stride: Annotated[
+        int | None,
+        Option(metavar="N", help="Take tiles on a grid of this step. Without it, a slide gives balanced random tiles."),
+    ] = None,
+    pixel_size: Annotated[
+        float | None, Option(min=1e-6, metavar="UM", help="Read slides at the level with pixels of this size, in µm.")
+    ] = None,
     split: Annotated[
         str | None,
         Option(
@@ -53,7 +70,7 @@ def patchify(
         ),
     ] = None,
     max_per_class: Annotated[
-        int | None, Option(min=1, metavar="N", help="Keep at most this many training pixels of each class.")
+        int | None, Option(min=1, metavar="N", help="Keep at most this many training pixels or tiles of each class.")
     ] = None,
     seed: Seed = 0,
     materialize: Annotated[
@@ -67,7 +84,7 @@ def patchify(
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Index a study's pixels and split them without leaks.
+    """Index a study's pixels, tiles or photos, and split them without leaks.
 
     Writes one patch set, which refers to the cubes and does not copy them. Without labels it indexes every pixel.
 
@@ -76,6 +93,7 @@ def patchify(
       hsitool import study.csv | hsitool correct | hsitool patchify --size 7
       hsitool patchify study.csv --folds 5 | hsitool train | hsitool predict | hsitool evaluate
       hsitool patchify scene.mat --labels truth.mat --zero unlabelled --split random --fractions 10,0,90
+      hsitool patchify slide.svs --labels tumour.xml --size 256 --max-per-class 2000
     """
     from hsitool.formats.sources import sources
     from hsitool.steps.patchify import patchify
@@ -87,6 +105,8 @@ def patchify(
         labels=labels,
         zero=zero,
         target=target,
+        stride=stride,
+        pixel_size=pixel_size,
         split=split,
         split_mask=split_mask,
         split_from=split_from,

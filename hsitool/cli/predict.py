@@ -21,6 +21,10 @@ def predict(
         float | None,
         Option(metavar="P", help="Of two classes, choose the higher id where its probability is at least P."),
     ] = None,
+    stride: Annotated[
+        int | None,
+        Option(metavar="N", help="For a tile classifier: the pixels from one tile to the next. By default its size."),
+    ] = None,
     prepare: Annotated[
         bool, Option("--prepare", help="First run the steps of the model's preprocessing that a cube lacks.")
     ] = False,
@@ -33,7 +37,7 @@ def predict(
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Classify every pixel of cubes.
+    """Classify every pixel of cubes, the tissue of slides, or each picture of a stack.
 
     A model that arrives as an input is run on the cubes that hold its test part, and so is --model on a patch set.
     A model refuses cubes with other bands, wavelengths, pixel size or preprocessing than it was trained on.
@@ -53,6 +57,7 @@ def predict(
     chosen = [member.path for member in Ensemble.open(model, threshold).members] if model else None
     options: dict[str, Any] = {
         "threshold": threshold,
+        "stride": stride,
         "prepare": prepare,
         "as_is": as_is,
         "device": device,

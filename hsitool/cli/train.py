@@ -26,6 +26,13 @@ def train(
     lr: Annotated[float | None, Option(metavar="RATE", help="The highest learning rate.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="The patches or crops in a step.")] = None,
     loss: Annotated[str | None, Option(metavar="focal|cross-entropy", help="What is minimised.")] = None,
+    augment: Annotated[
+        str | None,
+        Option(
+            metavar="LIST|none",
+            help="Any of flips,turns,crops,colour. By default all that apply, but none for the papers' patch models.",
+        ),
+    ] = None,
     seed: Seed = 0,
     fold: Annotated[int | None, Option(metavar="K", help="Train only this fold, counted from 1.")] = None,
     repeats: Annotated[int, Option(min=1, metavar="N", help="Train N times, with seeds from --seed up.")] = 1,
@@ -77,6 +84,7 @@ def train(
         lr=lr,
         batch_size=batch_size,
         loss=loss,
+        augment=augment,
         seed=seed,
         fold=fold,
         repeats=repeats,

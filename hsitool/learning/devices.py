@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 import torch
@@ -50,6 +50,11 @@ def running_on(device: torch.device, advice: str) -> Iterator[None]:
             yield
     except torch.OutOfMemoryError:
         raise HsiError(f"{device} ran out of memory. {advice}") from None
+
+
+def exact_float32() -> AbstractContextManager[object]:
+    """By default, CUDA's convolutions round their inputs to ten bits."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
 @contextmanager

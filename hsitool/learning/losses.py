@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hsitool.learning.pool import CONTEXT
+from hsitool.learning.tiles import CONTEXT
 from hsitool.models.registry import Schedule
 
 LOSSES = ("focal", "cross-entropy")

@@ -1,5 +1,6 @@
 """Probabilities for every pixel of a block."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from threading import Lock
@@ -8,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsitool.algorithms.windows import Window, extended
+from hsitool.algorithms import grid
+from hsitool.algorithms.windows import Window, even_step, extended
 from hsitool.learning.devices import placed
 from hsitool.learning.engine import Engine
-from hsitool.models.network import Network, PatchNetwork
-from hsitool.stores.cube import Core
+from hsitool.models.network import Network, PatchNetwork, Segmenter
 from hsitool.stores.images import block_shape
 from hsitool.threads import MOST_THREADS
+
+BLENDED_SIDE = 512  # of the tiles that are blended, unless the network was trained on larger ones
 
 
 @contextmanager
@@ -23,53 +26,81 @@ def sharing_cores() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, threads // MOST_THREADS))
     try:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # float32 means float32 on CUDA too
-            yield
+        yield
     finally:
         torch.set_num_threads(threads)
 
 
 class Predictor:
-    """Call it inside `sharing_cores`, from any number of threads."""
+    """Call it from any number of threads, and inside `sharing_cores` if it `shares_cores`."""
 
     def __init__(self, network: Network, device: torch.device) -> None:
-        self._network = placed(network, device)
+        self._network = placed(network.accelerated() if network.dense else network, device)
         self._device, self._on_cpu = device, device.type == "cpu"
         self._engine: Engine | None = None
-        # On a CPU, a dense network takes a block in each thread. Otherwise one block fills the device.
-        self._turn = nullcontext() if network.dense and self._on_cpu else Lock()
-        self.margin = network.reach
+        self.shares_cores = not isinstance(network, Segmenter)  # whose blocks are few and large
+        # On a CPU, a small dense network takes a block in each thread. Otherwise one block fills the device.
+        self._turn = nullcontext() if network.dense and self.shares_cores and self._on_cpu else Lock()
+        self._tile = max(BLENDED_SIDE, 2 * network.reach)
+        self.margin = network.reach + network.grain - 1 if network.is_bounded else self._tile
 
     def block_shape(self, shape: tuple[int, int, int]) -> tuple[int, int]:
         """High, so that the margin is a small part of a block, or small, where a block takes seconds."""
+        if not self.shares_cores:
+            side = min(4 * self.margin, max(self.margin, math.isqrt((64 << 20) // shape[0]) - 2 * self.margin), 2048)
+            return even_step(shape[1], max(side, 512)), even_step(shape[2], max(side, 512))
         channels = max(shape[0], 64)
         if self._network.dense or not self._on_cpu:
             return block_shape((channels, *shape[1:]), rows=256, values=6 << 20)
         return block_shape((channels, *shape[1:]), rows=112, values=min(channels << 14, 6 << 20))
 
     @torch.inference_mode()
-    def __call__(self, values: np.ndarray, core: Core) -> np.ndarray:
-        """(class, y, x) probabilities of `values[:, *core]`, NaN where no band is valid.
+    def __call__(self, values: np.ndarray, held: Window, window: Window, shape: tuple[int, ...]) -> np.ndarray:
+        """(class, y, x) probabilities of a window of an image of `shape`, NaN where no band is valid.
 
-        `values` is (band, y, x), and holds at least the margin around the core except past the image's rim.
+        `values` are those of `held`, which has at least the margin around the window, except past the image's rim.
         """
-        values = values.astype(np.float32, copy=False)
+        values, network = values.astype(np.float32, copy=False), self._network
         with self._turn:
-            if self._network.dense:
-                logits = self._network(torch.from_numpy(values).to(self._device)[None])[0, :, *core]
+            if not network.is_bounded:
+                found = self._blended(values, held, window, shape)
+            elif network.dense:
+                needed = window.grown(network.reach).clipped(shape)
+                top, left = (start - start % network.grain for start in (needed.top, needed.left))
+                needed = needed._replace(top=top, left=left)
+                found = self._dense(values[:, *needed.within(held)])[:, *window.within(needed)].softmax(0)
             else:
-                logits = self._by_patch(values, core)
-            probabilities = logits.softmax(0).cpu().numpy()
+                found = self._by_patch(values, held, window).softmax(0)
+            probabilities = found.cpu().numpy()
+        core = window.within(held)
         if (empty := np.isnan(values[0, *core])).any():
             for band in values[1:, *core]:
                 empty &= np.isnan(band)
             probabilities[:, empty] = np.nan
         return probabilities
 
-    def _by_patch(self, values: np.ndarray, core: Core) -> Tensor:
-        window = Window(core[0].start, core[0].stop, core[1].start, core[1].stop)
-        held = window.grown(self.margin).clipped(values.shape)
-        padded = extended(values[:, *held.slices], held, window.grown(self.margin), self._network.outside)
+    def _dense(self, values: np.ndarray) -> Tensor:
+        x = torch.from_numpy(values).to(self._device)[None]
+        return self._network(x if self.shares_cores else x.contiguous(memory_format=torch.channels_last))[0]
+
+    def _blended(self, values: np.ndarray, held: Window, window: Window, shape: tuple[int, ...]) -> Tensor:
+        """Tiles that fade out over their overlap. They are laid over the whole image, so blocks leave no seam."""
+        size, overlap = (min(self._tile, shape[-2]), min(self._tile, shape[-1])), self._tile // 4
+        ramps = (torch.arange(side, device=self._device) + 0.5 for side in size)
+        down, across = (torch.minimum(ramp, ramp.flip(0)).clamp(max=overlap).square() for ramp in ramps)
+        total = None
+        for tile in grid.covering(shape, size, self._tile - overlap, window):
+            found = self._dense(values[:, *tile.within(held)]).softmax(0) * down[:, None] * across
+            total = found.new_zeros(len(found), *window.shape) if total is None else total
+            common = tile.inside(window)
+            total[:, *common.within(window)] += found[:, *common.within(tile)]
+        assert total is not None
+        return total / total.sum(0)
+
+    def _by_patch(self, values: np.ndarray, held: Window, window: Window) -> Tensor:
+        outer = window.grown(self.margin)
+        inner = outer.inside(held)
+        padded = extended(values[:, *inner.within(held)], inner, outer, self._network.outside)
         assert isinstance(self._network, PatchNetwork)
         self._engine = self._engine or Engine(self._network, len(values), self._device)
         return self._engine(torch.from_numpy(padded).to(self._device))

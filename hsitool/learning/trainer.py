@@ -1,7 +1,7 @@
 """The training loop."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from hsitool import progress
 from hsitool.errors import HsiError
+from hsitool.learning.augmentation import recoloured
 from hsitool.learning.devices import placed, pool_bytes, replayed, reusing_memory
 from hsitool.learning.engine import SharedStep
 from hsitool.learning.losses import Loss
-from hsitool.learning.pool import Pool, Tile
+from hsitool.learning.pool import Pool
+from hsitool.learning.tiles import Tile
 from hsitool.models.fusion import normalised
-from hsitool.models.network import Network, PatchNetwork, Solved
+from hsitool.models.network import Classifier, Network, PatchNetwork, Segmenter, Solved
 from hsitool.models.registry import Schedule
 
 SCALING_PIXELS = 20_000
@@ -23,12 +25,13 @@ FEWEST_OF_A_CLASS = 50
 NORM_PIXELS = 24_000
 VALIDATION_PIXELS = 20_000
 VALIDATION_TILES = 16
+MASK_SPACING = 61  # of the pixels that crops are drawn around
 
 
 @dataclass
 class Trainer:
     network: Network
-    schedule: Schedule  # with `epoch_size` already settled
+    schedule: Schedule  # with `epoch_size`, `augment` and a tile network's `crop` already settled
     counts: list[int]  # training pixels of each class
     device: torch.device
     rng: np.random.Generator
@@ -38,8 +41,10 @@ class Trainer:
         """Train the network in place, and return the curves, with a value for each epoch."""
         network, schedule = self.network, self.schedule
         budget = pool_bytes(self.device)
-        pool = Pool(training, network.outside, budget, self.device, self.rng)
+        pool = self._pool(training, budget)
         pixels = self.rng.permutation(_targets(pool))[:SCALING_PIXELS]
+        if isinstance(network, Classifier):  # its targets are only the tiles' middles
+            pixels = self.rng.integers(pool.values[:, 0].numel(), size=SCALING_PIXELS)
         if not self.is_scaled:
             network.fit(pool.cut(pool.samples(pixels, (1, 1)), (1, 1))[0].flatten(1).cpu())
         pool.encode(placed(network, self.device).encode)
@@ -57,50 +62,32 @@ class Trainer:
         for conv, _ in normalised(network):  # BatchNorm cancels these, and magnifies the rounding errors left
             if conv.bias is not None:
                 conv.bias.requires_grad_(False).zero_()
-        criterion = Loss(schedule, self.counts, self.device)
         lr = torch.tensor(float(schedule.lr), device=self.device)
-        on_cuda = self.device.type == "cuda"
-        optimizer = torch.optim.AdamW(
-            network.parameters(), lr, schedule.betas, weight_decay=schedule.weight_decay, fused=True, capturable=on_cuda
-        )
-
-        shared = SharedStep(network, pool.values, batch_size) if isinstance(network, PatchNetwork) else None
-
-        def forward(samples: Tensor) -> tuple[list[Tensor], Tensor]:
-            if shared and shared.layers:
-                return [shared(pool.values, samples[:, 0])], pool.middles(samples, side)
-            x, targets = self._cut(pool, samples, shape)
-            return network.supervised(x), targets
-
-        def step(samples: Tensor) -> Tensor:
-            optimizer.zero_grad()
-            with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda, cache_enabled=False):
-                outputs, targets = forward(samples)
-            loss = criterion(outputs, targets)
-            loss.backward()
-            optimizer.step()
-            return loss.detach()
-
-        run = replayed(step, self.device)
+        run = replayed(self._step(pool, shape, batch_size, lr), self.device)
+        # Tiles are few to a pool, which is therefore refilled as soon as they have been seen.
+        per_fill, is_tiled = steps, isinstance(network, Classifier | Segmenter)
+        if is_tiled and not pool.is_whole:
+            per_fill = max(1, len(pool.values) * (pool.core.size // side**2 if network.dense else 1) // batch_size)
+        norm_steps = max(8, min(steps // 4, 50) if is_tiled else NORM_PIXELS // (batch_size * side**2))
         curves: dict[str, list[float]] = {"loss": []} | ({"validation_accuracy": []} if held_out else {})
         best = None
         with progress.track("training", schedule.epochs * steps) as advance, reusing_memory():
             for epoch in range(schedule.epochs):
-                if epoch and not pool.is_whole:
-                    pool.refill()
-                batches = self._draw(pool, steps * batch_size, shape).view(steps, batch_size, 3)
                 network.train()
                 total = torch.zeros((), device=self.device)
-                for number, samples in enumerate(batches):
+                for number in range(steps):
+                    if number % per_fill == 0:
+                        if (epoch or number) and not pool.is_whole:
+                            pool.refill()
+                        batches = self._draw(pool, per_fill * batch_size, shape).view(per_fill, batch_size, 3)
                     lr.fill_(schedule.lr * schedule.rate(epoch + (number + 0.5) / steps, schedule.epochs))
-                    total += run(samples)
+                    total += run(batches[number % per_fill])
                     advance(1)
                 curves["loss"].append(total.item() / steps)
                 if not math.isfinite(curves["loss"][-1]):
                     raise HsiError(f"training diverged in epoch {epoch + 1}. Use a lower --lr than {schedule.lr:g}.")
                 if (held_out and schedule.keep_best) or epoch == schedule.epochs - 1:
-                    chosen = batches[: max(8, NORM_PIXELS // (batch_size * side**2))]
-                    _update_norms(network, (pool.cut(samples, shape)[0] for samples in chosen))
+                    _update_norms(network, (pool.cut(samples, shape)[0] for samples in batches[:norm_steps]))
                 if held_out:
                     curves["validation_accuracy"].append(accuracy := self._accuracy(*held_out))
                     if schedule.keep_best and accuracy >= max(curves["validation_accuracy"]):
@@ -111,6 +98,43 @@ class Trainer:
         if best:
             network.load_state_dict(best)
         return curves
+
+    def _pool(self, tiles: list[Tile], budget: int) -> Pool:
+        spacing = MASK_SPACING if isinstance(self.network, Segmenter) else 1
+        return Pool(tiles, self.network.outside, budget, self.device, self.rng, spacing)
+
+    def _step(self, pool: Pool, shape: tuple[int, int], batch_size: int, lr: Tensor) -> Callable[[Tensor], Tensor]:
+        network, schedule, on_cuda = self.network, self.schedule, self.device.type == "cuda"
+        criterion, own = Loss(schedule, self.counts, self.device), network.objective()
+        groups = [*network.parameter_groups(), *([(placed(own, self.device).parameters(), 1.0)] if own else [])]
+        optimizer = torch.optim.AdamW(
+            [{"params": weights, "lr": lr * factor} for weights, factor in groups],
+            betas=schedule.betas,
+            weight_decay=schedule.weight_decay,
+            fused=True,
+            capturable=on_cuda,
+        )
+        can_share = isinstance(network, PatchNetwork) and not schedule.augment
+        shared = SharedStep(network, pool.values, batch_size) if can_share else None
+
+        def step(samples: Tensor) -> Tensor:
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda, cache_enabled=False):
+                if shared and shared.layers:
+                    outputs, targets = [shared(pool.values, samples[:, 0])], pool.middles(samples, shape[0])
+                else:
+                    x, targets = self._cut(pool, samples, shape)
+                    x = recoloured(x) if "colour" in schedule.augment else x
+                    outputs = network.supervised(x)
+                loss = own(outputs, targets, x) if own else None
+            loss = criterion(outputs, targets) if loss is None else loss
+            loss.backward()
+            for group, (_, factor) in zip(optimizer.param_groups, groups, strict=True):
+                group["lr"].copy_(lr * factor)
+            optimizer.step()
+            return loss.detach()
+
+        return step
 
     def _spectra(self, pool: Pool, tiles: int) -> tuple[Tensor, Tensor]:
         """About `epoch_size` spectra from the whole study, and their targets. Rare classes are kept whole."""
@@ -134,7 +158,7 @@ class Trainer:
             pixels = self.rng.choice(pixels, count, p=chance / chance.sum())
         else:  # without repeats, but for filling up the last batch
             pixels = np.resize(self.rng.choice(pixels, min(count, len(pixels)), replace=False), count)
-        return pool.samples(pixels, shape, varied=self.network.dense)
+        return pool.samples(pixels, shape, self.schedule.augment)
 
     def _cut(self, pool: Pool, samples: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
         x, targets = pool.cut(samples, shape)
@@ -146,12 +170,12 @@ class Trainer:
         """A fixed sample: whole tiles for a dense network, and otherwise patches."""
         if self.network.dense:
             found = [found[number] for number in self.rng.permutation(len(found))[:VALIDATION_TILES]]
-        pool = Pool(found, self.network.outside, budget, self.device, self.rng)
+        pool = self._pool(found, budget)
         if not len(pool.pixels):
             return None
         if self.network.dense:
             return pool, pool.samples(pool.pixels, pool.shape).unique(dim=0).split(1), pool.shape
-        shape = (2 * self.network.reach + 1,) * 2
+        shape = (self.schedule.crop or 2 * self.network.reach + 1,) * 2
         samples = pool.samples(self.rng.permutation(pool.pixels)[:VALIDATION_PIXELS], shape)
         return pool, samples.split(self.schedule.batch_size * (8 if self.device.type == "cuda" else 1)), shape
 
@@ -170,7 +194,7 @@ class Trainer:
 
 def _update_norms(network: Network, encoded: Iterable[Tensor]) -> None:
     """BatchNorm's running means lag far behind the weights when an epoch has few steps."""
-    holder = nn.ModuleList([network])
+    holder = nn.ModuleList(layer for layer in network.modules() if layer.training and not any(layer.children()))
     holder.forward = network.supervised
     torch.optim.swa_utils.update_bn(encoded, holder)
 

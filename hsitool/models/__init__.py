@@ -3,7 +3,7 @@
 from importlib import import_module
 
 for _name in (
-    *("hsinet", "inception_fsca", "densenet_fsca", "s3at"),
+    *("hsinet", "hsinet_tiles", "inception_fsca", "densenet_fsca", "s3at"),
     *("hybridsn", "ssrn", "dbda", "spectral_vit", "ssftt", "ctmixer"),
     *("svm", "random_forest", "spectral_mlp"),
 ):

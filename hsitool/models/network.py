@@ -35,6 +35,10 @@ class Network(nn.Module):
         """What is done to each pixel alone and is not trained, so that training need do it only once."""
         return self.scale(x)
 
+    def parameter_groups(self) -> list[tuple[Iterable[nn.Parameter], float]]:
+        """The weights to train, each group with its factor on the learning rate."""
+        return [(self.parameters(), 1.0)]
+
     def objective(self) -> nn.Module | None:
         """A loss of its own, from `supervised`'s outputs, the targets and the encoded input. It may have weights.
 

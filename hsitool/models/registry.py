@@ -39,10 +39,10 @@ class Schedule:
     weight_decay: float = 0.0
     keep_best: bool = True  # keep the weights that were best on validation, and not the last
     patience: int | None = None  # stop after this many epochs that are no better on validation
-    crop: int | None = None  # the side of a dense network's samples
+    crop: int | None = None  # the side of a dense network's samples, if not the patch set's size
     balance: float = 0.0  # a class's pixels are drawn and weighted by their number to the power of minus this
     label_smoothing: float = 0.0
-    augment: tuple[str, ...] | None = None  # by default all there is for tiles, and none for patches
+    augment: tuple[str, ...] = ()  # set by `train`
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,17 @@ class Architecture:
         """The parts of the schedule that a user can change."""
         return ("epoch_size",) if issubclass(self.build, Solved) else SETTINGS
 
+    def form(self, target: str, patches: object) -> "Architecture":
+        if target not in self.forms:
+            raise HsiError(
+                f"{patches} has --target {target}, but {self.name} takes {' or '.join(self.forms)}. "
+                f"Run patchify with that --target, or choose from: {', '.join(_taking(target))}."
+            )
+        return self.forms[target]
+
     def check_size(self, size: int, patches: object) -> None:
         if size < self.smallest:
-            fitting = ", ".join(name for name, entry in REGISTRY.items() if entry.smallest <= size)
+            fitting = ", ".join(name for name, entry in _taking(self.targets[0]).items() if entry.smallest <= size)
             raise HsiError(
                 f"{patches} has patches of size {size}, too small for {self.name}, which needs at least "
                 f"{self.smallest}. Run patchify with --size {self.size or self.smallest}, or choose from: {fitting}."
@@ -109,6 +117,11 @@ def _parse(option: inspect.Parameter, text: str) -> Any:
 
 
 REGISTRY: dict[str, Architecture] = {}
+
+
+def _taking(target: str) -> dict[str, Architecture]:
+    return {name: entry.forms[target] for name, entry in REGISTRY.items() if target in entry.forms}
+
 
 Built = TypeVar("Built", bound=type[Network])
 

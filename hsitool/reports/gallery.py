@@ -92,7 +92,7 @@ def _thinned(plane: np.ndarray) -> tuple[slice, slice]:
 
 
 def _classes(case: Case, colours: Mapping[int, Colour]) -> str:
-    plane = case.prediction.read("labels/classes/0").astype(np.int32)
+    plane = case.prediction.called().astype(np.int32)
     return _painted(np.where(plane == case.prediction["no_data"], -1, plane), colours)
 
 

@@ -107,7 +107,7 @@ def _caption(prediction: Prediction, class_id: int) -> str:
 
 def _class_map(case: Case) -> tuple[np.ndarray, Legend]:
     prediction = case.prediction
-    ids, plane = prediction["classes"], prediction.read("labels/classes/0")
+    ids, plane = prediction["classes"], prediction.called()
     legend: Legend = [(class_colour(number), _caption(prediction, class_id)) for number, class_id in enumerate(ids)]
     index = np.searchsorted(ids, plane)
     if (empty := plane == prediction["no_data"]).any():
@@ -121,7 +121,7 @@ def error_map(case: Case, common: np.ndarray | bool = True) -> tuple[np.ndarray,
     prediction, labels = case.prediction, case.labels()
     if labels.max() < 0:
         raise HsiError(f"there are no labels for {prediction.path}. Give --labels with a mask or a study table.")
-    plane, ids = prediction.read("labels/classes/0"), prediction["classes"]
+    plane, ids = prediction.called(), prediction["classes"]
     legend: Legend = [(BLACK, "unlabelled or no data"), (GREY, "not in the test part"), (RED, "mistake")]
     if len(ids) == 2:
         legend += [

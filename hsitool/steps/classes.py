@@ -1,11 +1,13 @@
-"""From the ids in users' masks, and the names in their tables, to the classes of a study."""
+"""From the ids in users' masks, and the names in their tables and polygons, to the classes of a study."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from hsitool.algorithms.grid import Points, pixels
 from hsitool.algorithms.splits import count_classes
+from hsitool.algorithms.windows import Window, extended
 from hsitool.errors import HsiError, listing
 from hsitool.progress import log
 from hsitool.stores.cube import Cube
@@ -18,18 +20,33 @@ ASK_ZERO = "Give --zero unlabelled if nobody labelled those pixels, or --zero cl
 class Classes:
     names: dict[int, str]
     zero: str | None  # None where no mask holds a 0 and nobody said
+    ids: list[int] = field(default_factory=list)  # all that a pixel can have
 
-    def labels(self, cube: Cube) -> np.ndarray:
-        """A cube's (y, x) class ids, -1 where unlabelled."""
-        if cube.labels:
-            return without_unlabelled(cube.labels(), self.zero)
-        return np.full(cube.shape[1:], class_id(cube.facts.image_class, self.names), np.int32)
+    def at(self, cube: Cube, points: Points) -> np.ndarray:
+        """The class ids of these pixels, -1 where they are unlabelled or glass."""
+        if not cube.labels:
+            labels = np.full(tuple(map(len, points)), class_id(cube.facts.image_class, self.names), np.int32)
+        else:
+            labels = without_unlabelled(cube.labels_at(*points), self.zero)
+            labels = renumbered(labels, cube.facts.class_names, self.names) if cube.facts.by_name else labels
+        labels[~cube.tissue_at(*points)] = -1
+        return labels
+
+    def within(self, cube: Cube, window: Window) -> np.ndarray:
+        """Likewise, for a window that may reach past the rim."""
+        inside = window.clipped(cube.shape)
+        return extended(self.at(cube, pixels(inside)), inside, window, -1)
 
 
 def without_unlabelled(mask: np.ndarray, zero: str | None) -> np.ndarray:
     labels = mask.astype(np.int32)
     labels[labels < (zero == "unlabelled")] = -1
     return labels
+
+
+def renumbered(labels: np.ndarray, own: Mapping[int, str], names: Mapping[int, str]) -> np.ndarray:
+    """From the numbers that one image's polygons have to the ids of their names."""
+    return np.array([0, *(class_id(own[number], names) for number in sorted(own)), -1], np.int32)[labels]
 
 
 def class_id(name: str | None, names: Mapping[int, str]) -> int:
@@ -41,6 +58,39 @@ def class_id(name: str | None, names: Mapping[int, str]) -> int:
 
 def settle_classes(cubes: Sequence[Cube], zero: str | None) -> Classes:
     """Decide, once for the whole study, what the classes are called and what 0 means."""
+    images = [image for cube in cubes for image in cube.cubes()]
+    names, values = _in_masks(image for image in images if image.labels and not image.facts.by_name)
+    outlined = [image.facts for image in images if image.labels and image.facts.by_name]
+    drawn = _distinct(name for facts in outlined for name in facts.class_names.values())
+    whole = _distinct(image.facts.image_class for image in images if not image.labels)
+    if outlined and not zero and not any(facts.zero for facts in outlined):
+        zero = "class" if len(drawn) <= 1 else "unlabelled"
+        log.info(f"what lies outside the polygons is {'class 0' if zero == 'class' else zero}; --zero changes this")
+        # Slides without tumour come with a class and no polygons. They are what lies outside the others' polygons.
+        others = _distinct([*drawn, *(facts.image_class for facts in outlined)])
+        normal = [name for name in whole if class_id(name, dict(enumerate(others))) < 0]
+        if zero == "class" and len(normal) == 1 and 0 not in names:
+            names[0] = normal[0]
+            log.info(f"class 0 is taken to be {normal[0]!r}")
+    values.update(int(name) for name in (*drawn, *whole) if name.isdecimal() and int(name))
+    for name in (*drawn, *whole):
+        if class_id(name, names) < 0:
+            if values - {0, *names}:
+                raise HsiError(
+                    f"which of the ids {listing(sorted(values))} is the class {name!r}? Put its id in the table."
+                )
+            names[max(names, default=0) + 1] = name
+    if len(ids := values | {class_id(name, names) for name in (*drawn, *whole)}) > MOST_CLASSES:
+        raise HsiError(f"{cubes[0].path} has over {MOST_CLASSES} classes. Check that those are classes, and not ids.")
+    return Classes(names, _settle_zero(cubes, values, zero), sorted(ids | {0} if outlined else ids))
+
+
+def _distinct(names: Iterable[str | None]) -> list[str]:
+    """In order, with one spelling of each."""
+    return [name for _, name in sorted({name.casefold(): name for name in sorted(filter(None, names))[::-1]}.items())]
+
+
+def _in_masks(cubes: Iterable[Cube]) -> tuple[dict[int, str], set[int]]:
     names: dict[int, str] = {}
     values: set[int] = set()
     for cube in cubes:
@@ -52,19 +102,7 @@ def settle_classes(cubes: Sequence[Cube], zero: str | None) -> Classes:
                 raise HsiError(
                     f"class {id_} is {name!r} in {cube.path} but {names[id_]!r} elsewhere. Make the masks agree."
                 )
-    whole = sorted(
-        {cube.facts.image_class for cube in cubes if cube.facts.image_class and not cube.labels},
-        key=lambda name: (name.casefold(), name),
-    )
-    values.update(int(name) for name in whole if name.isdecimal() and int(name))
-    for name in whole:
-        if class_id(name, names) < 0:
-            if values - {0, *names}:
-                raise HsiError(
-                    f"which of the ids {listing(sorted(values))} is the class {name!r}? Put its id in the table."
-                )
-            names[max(names, default=0) + 1] = name
-    return Classes(names, _settle_zero(cubes, values, zero))
+    return names, values
 
 
 def _settle_zero(cubes: Sequence[Cube], values: set[int], zero: str | None) -> str | None:

@@ -37,6 +37,11 @@ class Ensemble:
         ensemble = cls(members, None if threshold is None else float(threshold))
         for number, member in enumerate(members):
             for other in members[:number]:
+                if (member["target"] == "class") != (other["target"] == "class"):
+                    raise HsiError(
+                        f"one of {member.path} and {other.path} classifies tiles, and the other pixels. "
+                        "The models of an ensemble must do the same."
+                    )
                 # A fold lacks a class that only its held-out subjects have.
                 if member["group"] != other["group"] and not member.has_classes(other["classes"], other["class_names"]):
                     raise HsiError(
@@ -65,6 +70,10 @@ class Ensemble:
     def name(self) -> str:
         counts = Counter(member["architecture"] for member in self.members)
         return "+".join(name + f"×{count}" * (count > 1) for name, count in counts.items())
+
+    @property
+    def classifies_tiles(self) -> bool:
+        return bool(self.members[0]["target"] == "class")
 
     def shared(self, key: str) -> Any:
         """An attribute on which all members agree, or None."""
@@ -117,7 +126,7 @@ class Ensemble:
             "group": joined([member["group"] for member in self.members]),
             "architecture": self.name,
             "options": self.shared("options") or {},
-            "subjects": sorted({image["subject"] for m in self.members for image in m.used.values()} - {None}),
+            "subjects": sorted({name for m in self.members for image in m.used.values() for name in image["subjects"]}),
             "expected": expected,
             "fold": fold,
             "folds": fold and self.shared("folds"),

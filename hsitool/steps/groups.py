@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from hsitool.errors import listing
@@ -47,7 +47,13 @@ def find_groups(cases: Sequence[Case], allow_missing: bool) -> list[Group]:
         _check_folds(group, allow_missing)
         for run in grouped(group.cases, lambda case: case.run["id"]).values():
             _check_images(run, allow_missing)
-    return groups
+    return [Group(group.name, sorted(_by_subject(group.cases), key=lambda case: case.subject)) for group in groups]
+
+
+def _by_subject(cases: Iterable[Case]) -> Iterator[Case]:
+    for case in cases:
+        for part in case.prediction.by_subject():
+            yield replace(case, prediction=part, facts=part.facts) if part.chosen else case
 
 
 def seeds(run: dict[str, Any]) -> list[int]:
@@ -75,6 +81,10 @@ def _check_folds(group: Group, allow_missing: bool) -> None:
 
 def _check_images(run: list[Case], allow_missing: bool) -> None:
     studies.check_distinct(case.facts for case in run)
+    for case in (case for case in run if case.prediction["unreadable"]):
+        studies.refuse_missing(
+            f"{case.facts.name} lacks pictures: {listing(case.prediction['unreadable'])}", allow_missing
+        )
     expected: dict[str, str] = {}
     for case in run:
         expected |= case.run["expected"]

@@ -1,4 +1,4 @@
-"""Index the labelled pixels of a study and split them."""
+"""Index the labelled pixels, tiles or pictures of a study and split them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from hsitool import progress
-from hsitool.algorithms.splits import PARTS, TEST, TRAIN, count_classes
+from hsitool.algorithms.splits import PARTS, TEST, TRAIN
 from hsitool.errors import HsiError, UsageError, check_choice, listing
 from hsitool.formats.axes import AXES, Hint
 from hsitool.formats.masks import Mask
@@ -18,25 +18,27 @@ from hsitool.formats.study import Row, is_table
 from hsitool.progress import log
 from hsitool.steps import studies
 from hsitool.steps.classes import settle_classes
+from hsitool.steps.materialize import write_patches
 from hsitool.steps.splitting import METHODS, ONLY_FOLDS, Plan, Splitter, parse_folds, parse_fractions
+from hsitool.steps.tiling import PATCH_SIZE, TARGETS, Tally, Tiling, check_sizes, choose_target
 from hsitool.stores.cube import Cube
 from hsitool.stores.facts import ZEROS, Facts
 from hsitool.stores.outputs import Input, Recipe, Where, digest, make
-from hsitool.stores.patches import Member, PatchSet, write_index, write_patches
+from hsitool.stores.patches import Indexed, Member, PatchSet, write_index
+from hsitool.stores.slide import Slide, write_labels_of
+from hsitool.stores.stack import Stack
 from hsitool.stores.store import PathLike
-
-LARGEST_SIZE = 255
-
-Tally = list[Counter[int]]  # for each part, the pixels of each class
 
 
 def patchify(
     cubes: Sequence[Source | PathLike] | Source | PathLike,
     *,
-    size: int = 7,
+    size: int | None = None,
     labels: PathLike | None = None,
     zero: str | None = None,
-    target: str = "center",
+    target: str | None = None,
+    stride: int | None = None,
+    pixel_size: float | None = None,
     split: str | None = None,
     split_mask: PathLike | None = None,
     split_from: PathLike | None = None,
@@ -51,11 +53,7 @@ def patchify(
     """Write one patch set for all the cubes. `labels` is a mask for one cube, or a study table."""
     check_choice("--split", split, METHODS)
     check_choice("--zero", zero, ZEROS)
-    check_choice("--target", target, ("center",))
-    if size % 2 == 0 or not 1 <= size <= LARGEST_SIZE:
-        raise UsageError(
-            f"--size cannot be {size}. A patch has a middle pixel: give an odd number up to {LARGEST_SIZE}."
-        )
+    check_choice("--target", target, TARGETS)
     folds = parse_folds(folds)
     if split_from and (split or split_mask or fractions or folds):
         raise UsageError("--split-from is the whole split. Leave out --split, --split-mask, --fractions and --folds.")
@@ -65,40 +63,52 @@ def patchify(
     lender = PatchSet.open(split_from) if split_from else None
     items = cubes if isinstance(cubes, Sequence) and not isinstance(cubes, str) else [cubes]
     given = [source for item in items for source in ([item] if isinstance(item, Source) else sources(item))]
-    opened, mask = _gather(given, labels, split_mask, allow_missing)
+    opened, mask = _gather(given, labels, split_mask, pixel_size, allow_missing)
     study = [cube for _, cube in opened]
-    if fractions and not split and any(cube.facts.part is not None for cube in study):
+    check_sizes(chosen_target := choose_target(target, study), size, stride)
+    size = size or (PATCH_SIZE if chosen_target == "center" else None)
+    if fractions and not split and any(picture.part is not None for cube in study for picture in cube.pictures):
         raise UsageError("the study table's `split` column is the whole split. Leave out --fractions, or add --split.")
-    options = {"size": size, "target": target, "zero": zero, "split": split, "fractions": shares, "folds": folds}
+    options = {"size": size, "target": chosen_target, "zero": zero, "split": split, "fractions": shares, "folds": folds}
+    options |= {"stride": stride, "pixel_size": pixel_size}
     options |= {"max_per_class": max_per_class, "seed": seed, "materialize": materialize}
     inputs: list[Input] = [*study, *([mask] if mask else [])]
     typed = as_given(opened, ("axes", "var", "subject_from"))
     typed |= {"labels": labels and Path(labels), "split_mask": split_mask and Path(split_mask)}
     typed |= {"split_from": lender and lender.history[-1], "allow_missing": allow_missing}
     typed["fractions"] = shares if fractions else None  # typed out, the default would clash with a given split
-    recipe = Recipe("patchify", 2, [*inputs, *([lender] if lender else [])], options, typed)
+    recipe = Recipe("patchify", 3, [*inputs, *([lender] if lender else [])], options, typed)
     table = study[0].facts.links.get("study")
     name = table.stem if table else study[0].facts.name if len(study) == 1 else "study"
 
     def build(folder: Path) -> None:
         cubes = [cube.fingerprinted() for cube in study]
         studies.check_distinct(cube.facts for cube in cubes)
-        plan = Plan(cubes, settle_classes(cubes, zero), shares, size // 2, seed, folds)
+        for cube in cubes:
+            if isinstance(cube, Slide):
+                cube.check_tissue()
+            if isinstance(cube, Stack) and cube.unreadable:
+                studies.refuse_missing(f"{cube.path} lacks pictures: {listing(cube.unreadable)}", allow_missing)
+        tiling = Tiling.settle(cubes, chosen_target, size, stride, settle_classes(cubes, zero))
+        plan = Plan(cubes, tiling, shares, seed, folds)
         method, splitters = _choose(plan, split, mask, lender, max_per_class)
         tallies: list[Tally] = [[Counter() for _ in PARTS] for _ in range(len(splitters) or 1)]
         saved = write_index(folder, _rows(plan, splitters, tallies), len(tallies) - 1)
         if splitters:
             had_test = lender and lender.in_fold(1 if lender.folds else None).holding(TEST)
-            _review(
-                method, tallies, wants_test=bool(had_test if lender else method in METHODS and (shares[2] or folds))
-            )
+            wants_test = bool(had_test if lender else method in METHODS and (shares[2] or folds))
+            _review(plan, method, tallies, wants_test=wants_test)
+        for number, cube in enumerate(cubes):
+            if cube.labels and tiling.target != "center":
+                write_labels_of(cube, folder / "labels" / str(number))
         if materialize:
-            masks = (plan.classes.labels(cube) >= 0 if splitters else np.ones(cube.shape[1:], bool) for cube in cubes)
-            write_patches(folder, zip(cubes, masks, strict=True), (saved[-1]["rows"][1], cubes[0].shape[0], size, size))
-        attributes: dict[str, Any] = {"name": name, "size": size, "target": target, "split": method, "cubes": saved}
+            write_patches(folder, cubes, tiling, saved[-1]["rows"][1])
+        attributes: dict[str, Any] = {"name": name, "split": method, "cubes": saved}
+        attributes |= {"size": tiling.size, "target": tiling.target, "stride": tiling.stride}
+        attributes["whole"] = all(map(tiling.is_whole, cubes))
         attributes |= {"classes": sorted(set().union(*tallies[0])), "folds": len(tallies) - 1 or None}
         attributes |= {"training_counts": [dict(tally[TRAIN]) for tally in tallies]}
-        attributes |= {"class_names": plan.classes.names, "zero": plan.classes.zero}
+        attributes |= {"class_names": tiling.classes.names, "zero": tiling.classes.zero}
         # Patch sets that differ only in their seed are repeats of one experiment.
         unseeded = options | {"seed": None, "materialize": None, "split_from": lender and lender["group"]}
         attributes["group"] = replace(recipe, inputs=inputs, options=unseeded).hash
@@ -108,7 +118,11 @@ def patchify(
 
 
 def _gather(
-    given: list[Source], labels: PathLike | None, split_mask: PathLike | None, allow_missing: bool
+    given: list[Source],
+    labels: PathLike | None,
+    split_mask: PathLike | None,
+    pixel_size: float | None,
+    allow_missing: bool,
 ) -> tuple[list[tuple[Source, Cube]], Mask | None]:
     """Open the cubes, in an order that does not depend on how they arrived, and check that they make one study."""
     table = Path(labels) if labels and is_table(Path(labels)) else None
@@ -122,11 +136,14 @@ def _gather(
     if mask:
         mask = mask.fitted(cubes[0].path, cubes[0].facts, cubes[0].shape)
     if table:
+        if stack := next((cube for cube in cubes if isinstance(cube, Stack)), None):
+            raise HsiError(f"{stack.path} is a stack, which keeps its own classes. Import {table} in its place.")
         rows = studies.check_rows([cube.facts for cube in cubes], table, allow_missing)
         cubes = [_relabelled(cube, row, source) for cube, row, source in zip(cubes, rows, given, strict=True)]
     else:
         for cube, row in studies.check_tables(cubes, lambda cube: cube.facts, allow_missing):
             studies.check_current(cube, row, given[0].variables, has_own_labels=bool(labels))
+    cubes = _at_one_level(cubes, pixel_size)
     # Compared with the cube that says most, since what is unknown matches anything.
     model = max(cubes, key=lambda cube: (bool(cube.facts.wavelengths_nm), bool(cube.facts.pixel_size_um)))
     for cube in cubes:
@@ -135,6 +152,17 @@ def _gather(
                 f"{cube.path} has {mismatch[0]}, but {model.path} has {mismatch[1]}. A study's cubes must be alike."
             )
     return sorted(zip(given, cubes, strict=True), key=lambda pair: pair[1].facts.original), mask
+
+
+def _at_one_level(cubes: list[Cube], pixel_size: float | None) -> list[Cube]:
+    """Slides are read at `pixel_size`, or else at that of the coarsest image."""
+    wanted = pixel_size or max(cube.facts.pixel_size_um or 0 for cube in cubes)
+    cubes = [cube.at_pixel_size(wanted or None) for cube in cubes]
+    for cube in cubes if pixel_size else ():
+        if not (found := cube.facts.pixel_size_um) or abs(found / wanted - 1) > 0.1:
+            has = f"pixels of {found:g} µm" if found else "no known pixel size"
+            raise HsiError(f"{cube.path} has {has}, and no level at --pixel-size {wanted:g}. Give a whole multiple.")
+    return cubes
 
 
 def _relabelled(cube: Cube, row: Row, source: Source) -> Cube:
@@ -150,34 +178,35 @@ def _choose(
     if not any(cube.is_labelled for cube in plan.cubes):
         if split or mask or lender or plan.folds or max_per_class:
             raise HsiError("there are no labels to split. Give --labels, or import the cubes with theirs.")
-        log.info("there are no labels: indexing every pixel")
+        log.info(f"there are no labels: indexing every {'pixel' if plan.tiling.target == 'center' else 'tile'}")
         return None, []
     method = lender["split"] if lender else "mask" if mask else split or plan.default_method()
     splitters = plan.borrowed(lender) if lender else plan.splitters(method, mask)
-    return method, [plan.capped(splitter, max_per_class) if max_per_class else splitter for splitter in splitters]
+    splitters = list(map(plan.without_twins, splitters))
+    if max_per_class or plan.tiling.is_sampled:
+        splitters = [plan.capped(splitter, max_per_class) for splitter in splitters]
+    return method, splitters
 
 
-def _rows(
-    plan: Plan, splitters: list[Splitter], tallies: list[Tally]
-) -> Iterator[tuple[Cube, np.ndarray, np.ndarray, list[np.ndarray]]]:
-    """Each cube as `write_index` takes it, counting each splitter's pixels into its tally."""
+def _rows(plan: Plan, splitters: list[Splitter], tallies: list[Tally]) -> Iterator[Indexed]:
+    """Each cube's planes, counting each splitter's into its tally."""
+    tiling = plan.tiling
     with progress.track("indexing", len(plan.cubes)) as advance:
         for number, cube in enumerate(plan.cubes):
-            labels = plan.classes.labels(cube)
+            labels, layout = tiling.labels(cube), (cube, tiling.stride_of(cube), tiling.is_whole(cube))
             if not splitters:
-                yield cube, np.ones(labels.shape, bool), labels.ravel(), [np.zeros(labels.size, np.uint8)]
+                yield Indexed(*layout, tiling.usable(cube), labels, [np.zeros(labels.shape, np.uint8)])
             else:
-                if not (indexed := labels >= 0).any():
+                if labels.max() < 0:
                     log.warning(f"{cube.facts.name} has no labelled pixel, so it takes no part")
-                label, parts = labels[indexed], [splitter(number, labels)[indexed] for splitter in splitters]
-                for row, tally in zip(parts, tallies, strict=True):
-                    for part, counts in enumerate(tally):
-                        counts.update(count_classes(label[row == part]))
-                yield cube, indexed, label, parts
+                splits = [splitter(number, labels) for splitter in splitters]
+                tiling.count(cube, labels, splits, tallies)
+                yield Indexed(*layout, labels >= 0, labels, splits)
             advance(1)
 
 
-def _review(method: str | None, tallies: list[Tally], *, wants_test: bool) -> None:
+def _review(plan: Plan, method: str | None, tallies: list[Tally], *, wants_test: bool) -> None:
+    unit = "pixel" if plan.tiling.target != "class" else "picture" if plan.tiling.is_whole(plan.cubes[0]) else "tile"
     if not any(tallies[0]):
         raise HsiError("no pixel is labelled. Check the masks and --zero.")
     for fold, tally in list(enumerate(tallies))[len(tallies) > 1 :]:
@@ -187,10 +216,14 @@ def _review(method: str | None, tallies: list[Tally], *, wants_test: bool) -> No
                 f"{place if fold else f'the {place}'} leaves nothing to {'train' if tally[TEST] else 'test'} on. "
                 f"Use a smaller --size{' or fewer --folds' * bool(fold)}, or label more pixels."
             )
-        log.info(f"{place}: " + ", ".join(f"{tally[part].total():,} {PARTS[part]}" for part in (1, 2, 3, 0)))
+        log.info(
+            f"{place}: " + ", ".join(f"{tally[part].total():,} {PARTS[part]}" for part in (1, 2, 3, 0)) + f" {unit}s"
+        )
         if untrained := sorted(set().union(*tally) - set(tally[TRAIN])):
-            log.warning(f"these classes have no training pixel{f' in fold {fold}' * bool(fold)}: {listing(untrained)}")
-    if method == "random":
+            log.warning(f"these classes have no training {unit}{f' in fold {fold}' * bool(fold)}: {listing(untrained)}")
+    if method == "random" and all(map(plan.tiling.is_whole, plan.cubes)):
+        log.warning("a random split can put one patient's pictures on both sides: its scores may not hold for others")
+    elif method == "random":
         log.warning("a random split puts test pixels inside training patches: its scores will not hold for new images")
 
 
@@ -204,9 +237,9 @@ def open_member(patches: PatchSet, member: Member) -> Cube:
     advice = "Put it back, or run patchify again with --overwrite."
     if not member.path.exists():
         raise HsiError(f"{member.path}, a cube of {patches.path}, is gone. {advice}")
-    cube = as_read(Source(member.path), member.facts).open()
+    cube = as_read(Source(member.path), member.facts).open().at_pixel_size(member.facts.pixel_size_um).fingerprinted()
     # A foreign file is known by its values, since copying it to a cluster changes its path and time.
-    if cube.recipe != member.recipe or cube.fingerprinted().facts.fingerprint != member.facts.fingerprint:
+    if cube.recipe != member.recipe or cube.facts.fingerprint != member.facts.fingerprint:
         raise HsiError(f"{member.path} has changed since {patches.path} was made. {advice}")
     identity = digest([member.facts.fingerprint, patches.identity, patches.fold])
     return replace(patches.labelled(cube, member), identity=identity)

@@ -1,6 +1,5 @@
-"""Classify every pixel of a cube."""
+"""Classify every pixel of a cube, the tissue of a slide, or each picture of a stack."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,26 +9,30 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from hsitool.algorithms import grid
 from hsitool.algorithms.resampling import framed
-from hsitool.algorithms.splits import TEST, TRAIN, near, strictest
+from hsitool.algorithms.splits import TEST, strictest
 from hsitool.algorithms.windows import Window
 from hsitool.errors import HsiError, UsageError
 from hsitool.formats.axes import Hint
 from hsitool.formats.sources import Source, as_given, as_source
-from hsitool.learning.devices import choose_device, running_on
-from hsitool.learning.predictor import Predictor, sharing_cores
-from hsitool.learning.weights import load_model
+from hsitool.learning.devices import choose_device, exact_float32, running_on
 from hsitool.progress import log
 from hsitool.steps.ensemble import Ensemble, Models
+from hsitool.steps.painting import Painter
 from hsitool.steps.patchify import as_read, open_member
 from hsitool.steps.prepare import prepared
-from hsitool.stores import images
-from hsitool.stores.cube import Core, Cube
+from hsitool.steps.tiling import check_grid
+from hsitool.stores.cube import Cube
 from hsitool.stores.model import ModelStore
 from hsitool.stores.outputs import Recipe, Where, digest, make
 from hsitool.stores.patches import Member, PatchSet
-from hsitool.stores.prediction import Prediction, class_codes
+from hsitool.stores.prediction import Prediction, class_codes, scored_points
+from hsitool.stores.slide import Slide
+from hsitool.stores.stack import Stack, write_pictures
 from hsitool.stores.store import PathLike, link, peek
+
+Origin = tuple[PatchSet, Member] | None  # the patch set whose test part is wanted
 
 
 def predict(
@@ -37,6 +40,7 @@ def predict(
     *,
     model: Models,
     threshold: float | None = None,
+    stride: int | None = None,
     prepare: bool = False,
     as_is: bool = False,
     device: str = "auto",
@@ -46,7 +50,8 @@ def predict(
 
     `model` is a path or a registered name, or a list of them, whose probabilities are averaged. Of two classes, the
     higher id is chosen from a probability of `threshold` up. `prepare` replays the preprocessing that the cube
-    lacks, and `as_is` accepts a cube that was prepared elsewhere.
+    lacks, and `as_is` accepts a cube that was prepared elsewhere. A tile classifier takes a tile every `stride`
+    pixels: by default side by side, unless it was trained on whole pictures.
     """
     _check_flags(prepare, as_is)
     ensemble, source = Ensemble.open(model, threshold), as_source(cube)
@@ -57,7 +62,7 @@ def predict(
         source = prepared(as_read(source, opened.facts), wanted, out_dir=where.get("out_dir"))
         opened = source.open()
     given = as_given([(source, opened)]) | {"model": [member.history[-1] for member in ensemble.members]}
-    return _predict(ensemble, opened, None, given, as_is=as_is, device=device, **where)
+    return _predict(ensemble, opened, None, given, stride=stride, as_is=as_is, device=device, **where)
 
 
 def predict_test_part(model: Models, patches: PathLike | None = None, **options: Any) -> list[Path]:
@@ -137,69 +142,113 @@ def _own_patch_set(model: ModelStore) -> PatchSet | None:
 def _predict(
     ensemble: Ensemble,
     cube: Cube,
-    origin: tuple[PatchSet, Member] | None,
+    origin: Origin,
     given: dict[str, Any],
     *,
+    stride: int | None = None,
     as_is: bool = False,
     device: str = "auto",
     **where: Unpack[Where],
 ) -> Path:
     chosen_device = choose_device(device)
+    cube = cube.at_pixel_size(ensemble.members[0]["pixel_size_um"])
     ensemble.check_alike(cube, as_is)
-    recipe = Recipe(
-        "predict", 2, [cube, *ensemble.members], {"threshold": ensemble.threshold}, given | {"as_is": as_is}
-    )
+    stride = _stride(ensemble, cube, stride)
+    options = {"threshold": ensemble.threshold} | ({"stride": stride} if ensemble.classifies_tiles else {})
+    recipe = Recipe("predict", 3, [cube, *ensemble.members], options, given | {"as_is": as_is})
 
     def build(folder: Path) -> None:
-        codes = class_codes(ensemble.classes)
-        shape = len(ensemble.classes), *cube.shape[1:]
-        classes = np.empty(shape[1:], codes.dtype)
-        predictors = [Predictor(load_model(member.path), chosen_device) for member in ensemble.members]
-        block = min((predictor.block_shape(cube.shape) for predictor in predictors), key=math.prod)
-        array = images.create_image(folder, shape, np.float32, block)
-
-        def work(window: Window, values: np.ndarray, core: Core) -> None:
-            array[:, *window.slices] = probabilities = ensemble.mean(run(values, core) for run in predictors)
-            decided = codes[ensemble.decide(probabilities)]
-            classes[window.slices] = np.where(np.isnan(probabilities[0]), codes[-1], decided)
-
-        with running_on(chosen_device, "Free it, or use --device cpu."), sharing_cores():
-            facts = cube.sweep(images.shard_shape(array), work, margin=max(run.margin for run in predictors))
-        if empty := np.count_nonzero(classes == codes[-1]):
-            log.warning(f"{facts.name}: {empty:,} pixels have no valid band, and get the no-data id {codes[-1]}")
-        seen = [found for model in ensemble.members for found in model.seen(replace(cube, facts=facts))]
-        scored, split, expected = _for_scoring(ensemble, replace(cube, facts=facts), [s for s, _ in seen], origin)
-        found = {"classes": classes, "truth": scored.labels() if scored.labels else None, "split": split}
-        found["reached"] = np.any([near(s == TRAIN, radius) for s, radius in seen], 0).view(np.uint8) if seen else None
-        planes = {name: plane for name, plane in found.items() if plane is not None}
-        images.write_labels(folder, planes, facts.pixel_size_um)
+        if isinstance(cube, Slide):
+            cube.check_tissue()
+        known = cube.fingerprinted() if ensemble.classifies_tiles or isinstance(cube, Stack) else cube
+        painter = Painter(ensemble, folder, chosen_device)
+        with running_on(chosen_device, "Free it, or use --device cpu."), exact_float32():
+            canvas, known = (
+                (painter.tiles(known, stride), known) if ensemble.classifies_tiles else painter.pixels(known)
+            )
+        step = stride or (1 if isinstance(known, Stack) else max(known.shape[1:]))
+        if isinstance(known, Stack):
+            write_pictures(folder, known.pictures)
+            planes = _stack_planes(ensemble, known, origin, canvas.shape[1:])
+        else:
+            known, planes = _planes(ensemble, known, origin, scored_points(known.shape, step, canvas.scored_level))
+        facts, no_data = known.facts, int(class_codes(ensemble.classes)[-1])
+        ome = canvas.finish(planes, facts.pixel_size_um, step)
+        if canvas.unclassified and not isinstance(known, Stack):
+            log.warning(
+                f"{facts.name}: {canvas.unclassified:,} pixels have no valid band, and get the no-data id {no_data}"
+            )
+        if origin:
+            expected = {str(member.facts.fingerprint): member.facts.name for member in origin[0].holding(TEST)}
         attributes: dict[str, Any] = {
-            "facts": scored.facts.save(folder),
-            "shape": shape,
-            "planes": list(planes),
-            "run": ensemble.run(expected),
+            "facts": facts.save(folder),
+            "shape": canvas.shape,
+            "image_shape": known.shape[1:],
+            "stride": step,
+            "level": canvas.scored_level,
+            "downsample": known.downsample if isinstance(known, Slide) else None,
+            "pictures": len(known.pictures) if isinstance(known, Stack) else None,
+            "unreadable": known.unreadable if isinstance(known, Stack) else [],
+            "planes": ["classes", *planes],
+            "run": ensemble.run(expected if origin else ensemble.tested(facts.fingerprint)),
             "cube": link(cube.path, folder),
         }
-        attributes |= {"no_data": int(codes[-1]), "classes": ensemble.classes}
+        attributes |= {"no_data": no_data, "classes": ensemble.classes}
         attributes |= {"class_names": ensemble.class_names, "zero": ensemble.zero}
-        recipe.seal(folder, Prediction.kind, attributes, images.multiscales("cyx", facts.pixel_size_um))
+        recipe.seal(folder, Prediction.kind, attributes, ome)
 
     return make(recipe, cube.facts.name, build, **where)
 
 
-def _for_scoring(
-    ensemble: Ensemble, cube: Cube, planes: list[np.ndarray], origin: tuple[PatchSet, Member] | None
-) -> tuple[Cube, np.ndarray | None, dict[str, str]]:
-    """The cube with the labels that count, its parts, and the images that `evaluate` is to expect with it."""
+def _stride(ensemble: Ensemble, cube: Cube, given: int | None) -> int | None:
+    """The pixels from one answer to the next; None for an answer a picture."""
+    if given is not None and given < 1:
+        raise UsageError(f"--stride cannot be {given}. Give a positive number.")
+    if given and (isinstance(cube, Stack) or not ensemble.classifies_tiles):
+        why = "a stack gets one class a picture" if ensemble.classifies_tiles else f"{ensemble.name} takes every pixel"
+        raise UsageError(f"--stride is for a tile classifier on a slide or cube, but {why}. Leave it out.")
+    if not ensemble.classifies_tiles:
+        return 1
+    if isinstance(cube, Stack) or (not given and ensemble.shared("whole") and not isinstance(cube, Slide)):
+        return None
+    stride = given or min(member["size"] for member in ensemble.members)
+    check_grid(cube, stride)
+    return stride
+
+
+def _planes(ensemble: Ensemble, cube: Cube, origin: Origin, points: grid.Points) -> tuple[Cube, dict[str, np.ndarray]]:
+    """The cube with the labels that count, and what scores these pixels of it."""
+    seen = [found for model in ensemble.members for found in model.seen(cube, points)]
+    splits, planes = [split for split, _ in seen], {}
     if origin:  # only this patch set's test part counts, and of that only what no model has seen
         patch_set, member = origin
-        split = framed(patch_set.planes(member)[1], cube.facts.framing[len(member.facts.framing) :])
-        planes.append((split == TEST) * np.uint8(TEST))
-        expected = {str(member.facts.fingerprint): member.facts.name for member in patch_set.holding(TEST)}
-    else:
-        expected = ensemble.tested(cube.facts.fingerprint)
-        cube = _with_study_labels(ensemble, cube) if planes else cube
-    return cube, reduce(strictest, planes) if planes else None, expected
+        split = patch_set.planes(member)[1]
+        if later := cube.facts.framing[len(member.facts.framing) :]:
+            split = framed(grid.at(split, member.stride, grid.middles(member.shape, 1)), later)
+        splits.append((grid.at(split, 1 if later else member.stride, points) == TEST) * np.uint8(TEST))
+    elif seen:
+        cube = _with_study_labels(ensemble, cube)
+    if cube.labels:
+        planes["truth"] = cube.labels_at(*points)
+    if splits:
+        planes["split"] = reduce(strictest, splits)
+    if seen:
+        planes["reached"] = np.any([reached for _, reached in seen], 0).view(np.uint8)
+    return cube, planes
+
+
+def _stack_planes(ensemble: Ensemble, stack: Stack, origin: Origin, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    parts = [model.picture_parts(stack) for model in ensemble.members]
+    if origin:
+        parts.append((origin[0].planes(origin[1])[1][:, 0] == TEST) * np.uint8(TEST))
+    frame = Window(0, shape[0] // len(stack.pictures), 0, shape[1])
+    planes = {"split": np.broadcast_to(reduce(strictest, parts).repeat(frame.bottom)[:, None], shape)}
+    if stack.mask:
+        planes["truth"] = np.full(shape, -1, np.int32)
+        for rows, one in zip(np.split(planes["truth"], len(stack.pictures)), stack.cubes(), strict=True):
+            mask = one.labels_at(*grid.middles(one.shape, max(one.shape[1:]) if ensemble.classifies_tiles else 1))
+            rows[: mask.shape[0], : mask.shape[1]] = mask
+    return planes
 
 
 def _with_study_labels(ensemble: Ensemble, cube: Cube) -> Cube:

@@ -12,11 +12,9 @@ from hsitool.algorithms import uncertainty
 from hsitool.algorithms.leakage import count_leakage
 from hsitool.algorithms.metrics import Figures, Tally, nested, ratio
 from hsitool.algorithms.splits import TEST
-from hsitool.algorithms.windows import tiles
 from hsitool.errors import HsiError, listing
 from hsitool.steps.groups import Group, grouped, seeds
 from hsitool.steps.truth import Case
-from hsitool.stores.images import shard_shape
 
 Scores = dict[str, Any]
 
@@ -100,14 +98,14 @@ class Scorer:
         prediction, labels, tally = case.prediction, case.labels(), Tally()
         if labels.max() < 0:
             progress.log.warning(f"{case.facts.name} has no labelled pixel, so it is not scored")
-        split, called = prediction.split(), prediction.read("labels/classes/0")
+        split, called = prediction.split(), prediction.called()
         tested = (split == TEST) & (labels >= 0)
         scored = tested & common & (called != prediction["no_data"])
-        for window in tiles(labels.shape, shard_shape(prediction.array("0"))):
+        for window in prediction.blocks:
             if (chosen := scored[window.slices]).any():
                 # A fold can lack a class that others have, and then gives it no probability.
                 probabilities = np.zeros((len(self.classes), np.count_nonzero(chosen)), np.float32)
-                stored = prediction.read("0", (slice(None), *window.slices))
+                stored = prediction.probabilities(window)
                 for class_id, plane in zip(prediction["classes"], stored, strict=True):
                     probabilities[self.classes.index(class_id)] = plane[chosen]
                 tally.add(labels[window.slices][chosen], called[window.slices][chosen], probabilities, self.classes)
@@ -115,7 +113,8 @@ class Scorer:
         masks = {"labelled": labels >= 0, "not_common": tested & ~common, "unclassified": tested & common & ~scored}
         self.counts.update({key: int(np.count_nonzero(mask)) for key, mask in masks.items()})
         if tally.pairs:
-            self.counts.update(count_leakage(labels, split, scored, prediction.plane("reached")))
+            if not prediction.is_stack:  # whose pictures are no neighbours
+                self.counts.update(count_leakage(labels, split, scored, prediction.plane("reached")))
             self.counts["nameless"] += not (case.facts.subject and case.run["subjects"])
             self.shared |= {subject for subject in case.run["subjects"] if subject == case.facts.subject}
         return tally

@@ -1,8 +1,9 @@
 """Choose how a study is split, so that by default nothing leaks."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -11,17 +12,22 @@ from hsitool.algorithms.splits import Fold
 from hsitool.errors import HsiError, UsageError, by, listing
 from hsitool.formats.masks import Mask
 from hsitool.progress import log
-from hsitool.steps.classes import Classes
+from hsitool.steps.tiling import Tiling
 from hsitool.stores.cube import Cube
+from hsitool.stores.facts import Picture
 from hsitool.stores.patches import Member, PatchSet
+from hsitool.stores.slide import Slide
+from hsitool.stores.stack import Stack
 
 METHODS = ("subject", "image", "blocks", "random")
 DEFAULT_FRACTIONS = (70, 10, 20)
 ONLY_FOLDS = (100, 0, 0)
 LEAVE_ONE_OUT = "loo"
+BALANCED_TILES = 200, 10_000  # of each class: as many as the rarest has, within these limits
 
-# From a cube's number and its labels to its (y, x) parts. It gives the same answer each time it is called.
+# From a cube's number and its labels to its cells' parts. It gives the same answer each time it is called.
 Splitter = Callable[[int, np.ndarray], np.ndarray]
+Place = tuple[int, int]  # a cube's number, and that of one of its pictures
 
 
 def parse_fractions(given: str | Sequence[float] | None) -> splits.Fractions:
@@ -48,98 +54,142 @@ def parse_folds(given: int | str | None) -> int | str | None:
 @dataclass(frozen=True)
 class Plan:
     cubes: Sequence[Cube]
-    classes: Classes
+    tiling: Tiling
     fractions: splits.Fractions
-    radius: int
     seed: int
     folds: int | str | None = None
 
     def rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *stream])
 
+    @cached_property
+    def _labelled(self) -> dict[Place, Picture]:
+        return {
+            (number, row): cube.pictures[row]
+            for number, cube in enumerate(self.cubes)
+            for row, one in enumerate(cube.cubes())
+            if one.is_labelled
+        }
+
     def default_method(self) -> str:
-        labelled = [cube for cube in self.cubes if cube.is_labelled]
-        if any(cube.facts.part is not None for cube in labelled):
+        labelled = list(self._labelled.values())
+        if any(picture.part is not None for picture in labelled):
             return "table"
-        return "blocks" if len(labelled) == 1 or len(set(_subjects(labelled))) == 1 else "subject"
+        if len(labelled) > 1 and len(set(_subjects(labelled))) > 1:
+            return "subject"
+        return "image" if any(map(self.tiling.is_whole, self.cubes)) else "blocks"
 
     def splitters(self, method: str, mask: Mask | None) -> list[Splitter]:
         """The study's split, and then each fold's."""
         if mask:
+            if isinstance(self.cubes[0], Stack | Slide):
+                raise HsiError(f"--split-mask cannot divide {self.cubes[0].path}. Use a study table's `split` column.")
             codes = mask.read()
             if codes.max() > splits.TEST:
                 raise HsiError(
                     f"{mask.path} holds {codes.max()}. A split mask has 0 unused, 1 train, 2 validation, 3 test."
                 )
-            return [lambda number, labels: np.where(labels >= 0, codes.clip(0), 0).astype(np.uint8)]
+            codes = self.tiling.parts(self.cubes[0], codes.clip(0))
+            return [lambda number, labels: np.where(labels >= 0, codes, 0).astype(np.uint8)]
+        if method == "blocks" and any(map(self.tiling.is_whole, self.cubes)):
+            raise HsiError("--split blocks cuts images up, but these pictures are used whole. Use --split image.")
+        if method == "random" and any(self.tiling.is_whole(c) and not isinstance(c, Stack) for c in self.cubes):
+            method = "image"  # each is one cell, which cannot be shared out
         if method in ("random", "blocks"):
             if isinstance(self.folds, str):
                 raise HsiError(
                     f"--folds loo leaves out subjects or images, but the split is by {method}. Give a number."
                 )
             return [self._within_images(method, fold) for fold in _folds(self.folds)]
-        labelled = [number for number, cube in enumerate(self.cubes) if cube.is_labelled]
-        found = self._parts_from_table() if method == "table" else self._parts_by_unit(method, labelled, self.fractions)
-        return [partial(_whole_images, parts) for parts in found]
+        if method == "table":
+            return [partial(self._whole_pictures, parts) for parts in self._parts_from_table()]
+        found = self._parts_by_unit(method, list(self._labelled), self.fractions)
+        return [partial(self._whole_pictures, parts) for parts in found]
+
+    def _whole_pictures(self, parts: dict[Place, int], number: int, labels: np.ndarray) -> np.ndarray:
+        column = [[parts.get((number, row), splits.UNUSED)] for row in range(len(self.cubes[number].pictures))]
+        return (labels >= 0) * np.array(column, np.uint8)
 
     def _within_images(self, method: str, fold: Fold | None) -> Splitter:
-        split = splits.split_random if method == "random" else partial(splits.split_blocks, radius=self.radius)
+        split = splits.split_random if method == "random" else partial(splits.split_blocks, radius=self.tiling.gap)
         return lambda number, labels: split(labels, self.fractions, rng=self.rng(1, number), fold=fold)
 
     def borrowed(self, source: PatchSet) -> list[Splitter]:
         """The splits of another patch set of the same images, with any gap widened to fit our patches."""
         members = _counterparts(self.cubes, source)
-        must_widen = self.radius > source["size"] // 2 and source["split"] != "random"
+        must_widen = self.tiling.size > source["size"] and source["split"] != "random"
         keep_test = bool(source.folds) and not source.holding(splits.TEST)
 
         @lru_cache(1)  # an image's folds are asked for in a row
         def stored(number: int) -> tuple[np.ndarray, ...]:
             rows = members[number].rows
             by_fold = source.read("folds", (slice(None), rows)) if source.folds else ()
-            return (*(source.read(name, rows) for name in ("y", "x", "split")), *by_fold)
+            return (*source.cells(members[number]), source.read("split", rows), *by_fold)
 
         def splitter(fold: int, number: int, labels: np.ndarray) -> np.ndarray:
-            y, x, *parts = stored(number)
+            (y, x, *parts), cube = stored(number), self.cubes[number]
             split = np.zeros(labels.shape, np.uint8)
-            split[y, x] = parts[fold]
-            if must_widen:
-                split = splits.with_gap(split, self.radius, keep_test=keep_test, only_widen=source["split"] != "blocks")
+            if members[number].stride == self.tiling.stride_of(cube):
+                split[y, x] = parts[fold]
+            elif len(np.unique(parts[fold][parts[fold] > 0])) <= 1:
+                split[:] = parts[fold].max(initial=0)
+            else:
+                raise HsiError(f"{source.path} divides {cube.path} on another grid. Give its --target and --stride.")
+            if must_widen and not self.tiling.is_whole(cube):
+                only_widen = source["split"] != "blocks" and self.tiling.target == "center"
+                split = splits.with_gap(split, self.tiling.gap, keep_test=keep_test, only_widen=only_widen)
             return split * (labels >= 0)
 
         return [partial(splitter, fold) for fold in (0, *source.folds)]
 
-    def capped(self, splitter: Splitter, most: int) -> Splitter:
-        """The same split with at most `most` training pixels of each class in the whole study."""
+    def without_twins(self, splitter: Splitter) -> Splitter:
+        """The same split, but a picture that stacks hold more than once stays only in the first of its parts."""
+        stacks = {number: cube for number, cube in enumerate(self.cubes) if isinstance(cube, Stack)}
+        planes = {number: splitter(number, self.tiling.labels(stack)) for number, stack in stacks.items()}
+        rows = [(picture, part) for n in stacks for picture, part in zip(stacks[n].pictures, planes[n], strict=True)]
+        first = splits.first_parts((picture.fingerprint, part[0]) for picture, part in rows)
+        if twins := [(picture, part) for picture, part in rows if part[0] > first[picture.fingerprint]]:
+            log.warning(f"these repeat a picture of another part, and are unused: {listing(p.name for p, _ in twins)}")
+        for _, part in twins:
+            part[0] = splits.UNUSED
+        return lambda number, labels: planes[number] if number in planes else splitter(number, labels)
+
+    def capped(self, splitter: Splitter, most: int | None) -> Splitter:
+        """The same split with at most `most` training cells of each class in the whole study, or else balanced."""
         counts = []
         for number, cube in enumerate(self.cubes):
-            labels = self.classes.labels(cube)
+            labels = self.tiling.labels(cube)
             counts.append(splits.count_classes(labels[splitter(number, labels) == splits.TRAIN]))
+        most = most or int(np.clip(min(sum(map(Counter, counts), Counter()).values(), default=0), *BALANCED_TILES))
         keep = splits.share_cap(counts, most, self.rng(2))
         return lambda number, labels: splits.thin_training(
             splitter(number, labels), labels, keep[number], self.rng(3, number)
         )
 
-    def _parts_from_table(self) -> list[dict[int, int]]:
-        if unassigned := [cube.facts.name for cube in self.cubes if cube.is_labelled and cube.facts.part is None]:
+    def _parts_from_table(self) -> list[dict[Place, int]]:
+        pictures = self._labelled.values()
+        if unassigned := [picture.name for picture in pictures if picture.part is None]:
             raise HsiError(f"the study table gives no split for {listing(unassigned)}. Fill it in, or give --split.")
-        tested = {cube.facts.subject for cube in self.cubes if cube.facts.part == splits.TEST}
-        if shared := {
-            c.facts.subject for c in self.cubes if c.facts.part in (splits.TRAIN, splits.VALIDATION)
-        } & tested - {None}:
-            log.warning(f"the table's split has these subjects on both sides: {listing(sorted(map(str, shared)))}")
-        parts = {number: cube.facts.part or splits.UNUSED for number, cube in enumerate(self.cubes)}
+        parts = {place: picture.part or splits.UNUSED for place, picture in self._labelled.items()}
+        if shared := _on_both_sides((picture.subject, picture.part) for picture in pictures):
+            log.warning(f"the table's split has these subjects on both sides: {shared}")
         if not self.folds:
             return [parts]
-        folded = [number for number, part in parts.items() if part in (splits.TRAIN, splits.VALIDATION)]
-        held_out = splits.VALIDATION if tested else splits.TEST
+        folded = [place for place, part in parts.items() if part in (splits.TRAIN, splits.VALIDATION)]
+        held_out = splits.VALIDATION if splits.TEST in parts.values() else splits.TEST
         return [
-            parts | {number: held_out if part == splits.TEST else part for number, part in found.items()}
+            parts | {place: held_out if part == splits.TEST else part for place, part in found.items()}
             for found in self._parts_by_unit("subject", folded, (1, 0, 0))
         ]
 
-    def _parts_by_unit(self, method: str, numbers: list[int], fractions: splits.Fractions) -> list[dict[int, int]]:
-        counts = {n: c for n in numbers if (c := splits.count_classes(self.classes.labels(self.cubes[n])))}
-        keys = _subjects([self.cubes[number] for number in counts]) if method == "subject" else list(map(str, counts))
+    def _parts_by_unit(self, method: str, places: list[Place], fractions: splits.Fractions) -> list[dict[Place, int]]:
+        @lru_cache(1)
+        def by_picture(number: int) -> np.ndarray:
+            return self.tiling.labels(self.cubes[number]).reshape(len(self.cubes[number].pictures), -1)
+
+        counts = {place: c for place in places if (c := splits.count_classes(by_picture(place[0])[place[1]]))}
+        pictures = [self._labelled[place] for place in counts]
+        keys = _subjects(pictures) if method == "subject" else [f"{number} {row}" for number, row in counts]
         units, unit_of = np.unique(keys, return_inverse=True)
         if len(units) < 2 and (fractions[2] or self.folds):
             raise HsiError(f"--split {method} needs two labelled {method}s, but there is one. Use --split blocks.")
@@ -165,8 +215,12 @@ def _folds(among: int | None) -> Sequence[Fold | None]:
     return [Fold(number, among) for number in range(among + 1)] if among else [None]
 
 
-def _whole_images(parts: dict[int, int], number: int, labels: np.ndarray) -> np.ndarray:
-    return (labels >= 0) * np.uint8(parts.get(number, splits.UNUSED))
+def _on_both_sides(parts: Iterable[tuple[str | None, int | None]]) -> str:
+    """From pairs of a subject and a part to the subjects that are both learnt from and tested."""
+    pairs = set(parts)
+    tested = {subject for subject, part in pairs if part == splits.TEST}
+    learnt = {subject for subject, part in pairs if part in (splits.TRAIN, splits.VALIDATION)}
+    return listing(sorted(filter(None, tested & learnt)))
 
 
 def _counterparts(cubes: Sequence[Cube], source: PatchSet) -> list[Member]:
@@ -190,25 +244,22 @@ def _counterparts(cubes: Sequence[Cube], source: PatchSet) -> list[Member]:
         raise HsiError(f"{source.path} also has {listing(item.facts.name for item in members.values())}. {advice}")
     # Subjects may have been corrected since, and a split that kept them apart must still do so.
     for view in map(source.in_fold, (None, *source.folds) if source["split"] == "subject" else ()):
-        counts = {member.facts.fingerprint: member.counts for member in view.members}
-        tested, used = (
-            {cube.facts.subject for cube in cubes if any(counts[cube.facts.fingerprint][part] for part in parts)}
-            for parts in (("test",), ("train", "validation"))
-        )
-        if shared := tested & used - {None}:
-            names = listing(sorted(map(str, shared)))
+        by_print = {member.facts.fingerprint: member for member in view.members}
+        if names := _on_both_sides(
+            pair for cube in cubes for pair in view.subjects(by_print[cube.facts.fingerprint], cube)
+        ):
             raise HsiError(f"the split of {source.path} now has {names} on both sides. Split the study afresh.")
     return found
 
 
-def _subjects(cubes: Sequence[Cube]) -> list[str]:
-    if nameless := [cube.facts.name for cube in cubes if not cube.facts.subject]:
+def _subjects(pictures: Sequence[Picture]) -> list[str]:
+    if nameless := [picture.name for picture in pictures if not picture.subject]:
         raise HsiError(
             f"no subject is known for {listing(nameless)}, so one patient could end up on both sides of the split. "
             "Give --subject-from REGEX or a study table with a `subject` column, "
             "or --split image if every image is of another subject."
         )
-    subjects = [str(cube.facts.subject) for cube in cubes]
+    subjects = [str(picture.subject) for picture in pictures]
     spellings: dict[str, str] = {}
     for subject in subjects:
         if (other := spellings.setdefault(subject.casefold(), subject)) != subject:

@@ -1,23 +1,23 @@
 """Train a model on a patch set."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from hsitool.algorithms.splits import TEST, TRAIN, UNUSED, VALIDATION, near
+from hsitool.algorithms.splits import TRAIN, VALIDATION
 from hsitool.errors import HsiError, UsageError, check_choice
+from hsitool.learning.augmentation import settle_augmentations
 from hsitool.learning.devices import choose_device, running_on, seeded
 from hsitool.learning.losses import LOSSES
-from hsitool.learning.pool import Tile, find_tiles, tile_shape
 from hsitool.learning.trainer import Trainer
 from hsitool.learning.weights import inherit, save_weights
 from hsitool.models.registry import Architecture, Schedule, architecture, architectures
 from hsitool.progress import log
-from hsitool.steps.patchify import open_member
+from hsitool.steps.survey import Survey, bequest
 from hsitool.stores.facts import Signature
 from hsitool.stores.model import ModelStore
 from hsitool.stores.outputs import Recipe, Where, digest, make
@@ -70,6 +70,7 @@ def train(
     lr: float | None = None,
     batch_size: int | None = None,
     loss: str | None = None,
+    augment: str | Sequence[str] | None = None,
     seed: int = 0,
     fold: int | None = None,
     init: PathLike | None = None,
@@ -83,11 +84,10 @@ def train(
     `among_folds` records that the other folds are trained too, so that `evaluate` expects them.
     """
     _check_name(name, fold)
-    parent = find_model(init) if init else None
-    entry, options = _architecture(model, options or {}, parent)
+    parent, patch_set = find_model(init) if init else None, PatchSet.open(patches).in_fold(fold)
+    entry, options = _architecture(model, options or {}, parent, patch_set)
     model, chosen_device = entry.name, choose_device(device)
     check_choice("--loss", loss, LOSSES)
-    patch_set = PatchSet.open(patches).in_fold(fold)
     if patch_set.folds and not fold:
         raise UsageError(
             f"{patch_set.path} has {patch_set['folds']} folds. Choose one with `fold`, or use `train_all`."
@@ -101,7 +101,7 @@ def train(
             f"{patch_set.path} has {problem}, but training needs two classes. Check patchify's --labels and --zero."
         )
     given: dict[str, Any] = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "loss": loss}
-    given["epoch_size"] = _epoch_size(epoch_size, entry.schedule, sum(counts.values()))
+    given["epoch_size"] = _epoch_size(epoch_size, entry.schedule, patch_set)
     for key, value in given.items():
         if isinstance(value, int | float) and not 0 < value < math.inf:
             raise UsageError(f"--{key.replace('_', '-')} cannot be {value}. Give a positive number.")
@@ -114,45 +114,48 @@ def train(
     settings["epoch_size"] = "all" if epoch_size == "all" else int(epoch_size or entry.schedule.epoch_size)
     signature, size = _signature(patch_set), patch_set["size"]
     entry.check_size(size, patch_set.path)
+    varied = settle_augmentations(augment, patch_set["target"], dense=entry.build.dense)
+    if varied != settle_augmentations(None, patch_set["target"], dense=entry.build.dense):
+        settings["augment"] = list(varied) or "none"
+    crop = schedule.crop if patch_set["target"] == "center" else min(schedule.crop or size, size)
+    schedule = replace(schedule, augment=varied, crop=crop)
     if parent:
         parent.check_alike(patch_set.path, signature, "Prepare the cubes the same way, since its scaling is kept.")
     run = {"seed": seed, "fold": fold, "init": parent and parent.identity}
     stores = {"inputs": patch_set.history[-1:], "init": parent and parent.history[-1]}
-    recipe = Recipe("train", 2, [patch_set, *filter(None, [parent])], settings | run, stores)
+    recipe = Recipe("train", 3, [patch_set, *filter(None, [parent])], settings | run, stores)
 
     def build(folder: Path) -> None:
-        write_group(folder / "seen")
-        found = _survey(patch_set, list(counts), folder / "seen", dense=entry.build.dense)
+        unit = "pixels" if patch_set["target"] != "class" else "pictures" if patch_set["whole"] else "tiles"
         which = f"{model}, fold {fold} of {patch_set['folds']}," if fold else model
-        log.info(f"training {which} on {chosen_device}: {sum(counts.values()):,} pixels, {len(counts)} classes")
+        log.info(f"training {which} on {chosen_device}: {sum(counts.values()):,} {unit}, {len(counts)} classes")
         with running_on(chosen_device, "Use a smaller --batch-size."), seeded(seed):
             network = entry.build(signature.bands, len(counts), size, **options)
+            survey = Survey(patch_set, folder, dense=network.dense, reach=network.reach, seed=seed)
             if parent:
                 if not (same_classes := parent.has_classes(list(counts), patch_set["class_names"])):
                     log.info(f"{parent.path} has other classes, so the layers that name them start afresh")
                 inherit(network, parent, len(counts), size, same_classes=same_classes)
             rng = np.random.default_rng(seed)
             trainer = Trainer(network, schedule, list(counts.values()), chosen_device, rng, is_scaled=bool(parent))
-            curves = trainer.fit(found[TRAIN], found[VALIDATION])
+            curves = trainer.fit(survey.tiles[TRAIN], survey.tiles[VALIDATION])
         write_group(folder / "curves")
         for key, curve in curves.items():
             write_array(folder / "curves" / key, np.array(curve, np.float32), ("epoch",))
         if accuracies := curves.get("validation_accuracy"):
             log.info(f"validation accuracy {max(accuracies) if schedule.keep_best else accuracies[-1]:.4f}")
         attributes = {"architecture": model, "options": options, "classes": list(counts), **asdict(signature)}
-        reach: dict[str, Any] = {"radius": min(size // 2, network.reach)}
-        attributes |= {key: patch_set[key] for key in ("name", "size", "target", "class_names", "zero", "folds")}
+        attributes |= {
+            key: patch_set[key] for key in ("name", "size", "target", "whole", "class_names", "zero", "folds")
+        }
         attributes |= {
             "fold": fold,
             "among_folds": among_folds,
             "weights_sha256": save_weights(network, folder),
             "patch_set": {"path": link(patch_set.path, folder), "recipe": patch_set.identity},
-            "images": [
-                {key: getattr(member.facts, key) for key in ("name", "fingerprint", "framing", "subject")}
-                | {"counts": member.counts, **reach}
-                for member in patch_set.members
-            ],
-            "inherited_images": _bequest(parent, folder / "seen", len(patch_set.members)) if parent else [],
+            "blueprint": network.blueprint,
+            "images": survey.images,
+            "inherited_images": bequest(parent, folder, len(patch_set.members)) if parent else [],
             "group": digest([patch_set["group"], settings, parent and parent["group"]]),
         }
         recipe.seal(folder, ModelStore.kind, attributes)
@@ -174,11 +177,17 @@ def _check_name(name: str | None, fold: int | None) -> None:
 
 
 def _architecture(
-    model: str | None, given: Mapping[str, Any], parent: ModelStore | None
+    model: str | None, given: Mapping[str, Any], parent: ModelStore | None, patch_set: PatchSet
 ) -> tuple[Architecture, dict[str, Any]]:
     entry = architecture(model or (parent["architecture"] if parent else DEFAULT_MODEL))
     if parent and entry.name != parent["architecture"]:
         raise HsiError(f"--model is {model}, but {parent.path} is {parent['architecture']}. Leave out --model.")
+    if parent and parent["target"] != patch_set["target"]:
+        raise HsiError(
+            f"{patch_set.path} has --target {patch_set['target']}, but {parent.path} was trained on "
+            f"{parent['target']}. Run patchify with that --target."
+        )
+    entry = entry.form(patch_set["target"], patch_set.path)
     options = entry.options(given)
     if not parent:
         return entry, options
@@ -190,23 +199,15 @@ def _architecture(
     return entry, parent["options"]
 
 
-def _bequest(parent: ModelStore, seen: Path, start: int) -> list[dict[str, Any]]:
-    """Copy what the parent and its ancestors learnt from. Pixels that none of their patches held remain fit to test."""
-    for position, (number, image) in enumerate(parent.used.items(), start):
-        split = parent.read(f"seen/{number}")
-        split[(split == UNUSED) & ~near(np.isin(split, (TRAIN, VALIDATION)), image["radius"])] = TEST
-        write_array(seen / str(position), split, ("y", "x"))
-    return list(parent.used.values())
-
-
-def _epoch_size(given: int | str | None, schedule: Schedule, pixels: int) -> int:
-    """Patches, of which an epoch takes none twice, or a dense network's crops."""
+def _epoch_size(given: int | str | None, schedule: Schedule, patch_set: PatchSet) -> int:
+    """Rows, of which an epoch takes none twice, or the crops of a network that sets their size."""
+    rows, pixels = sum(member.counts["train"] for member in patch_set.members), sum(patch_set.training_counts.values())
     if given == "all":
-        return max(schedule.epoch_size, math.ceil(pixels / schedule.crop**2)) if schedule.crop else pixels
+        return max(schedule.epoch_size, math.ceil(pixels / schedule.crop**2)) if schedule.crop else rows
     if given is not None and not str(given).isdecimal():
         raise UsageError(f"--epoch-size cannot be {given!r}. Give a positive number, or `all`.")
     size = schedule.epoch_size if given is None else int(given)
-    return size if schedule.crop else min(size, pixels)
+    return size if schedule.crop or (given and patch_set["target"] == "mask") else min(size, rows)
 
 
 def _signature(patch_set: PatchSet) -> Signature:
@@ -217,18 +218,3 @@ def _signature(patch_set: PatchSet) -> Signature:
         next((item.pixel_size_um for item in facts if item.pixel_size_um), None),
         facts[0].preprocessing,
     )
-
-
-def _survey(patch_set: PatchSet, classes: list[int], seen: Path, *, dense: bool) -> dict[int, list[Tile]]:
-    """Record each image's parts, and find the tiles to train and to validate on. A test cube is never opened."""
-    shape = tile_shape((member.shape for member in patch_set.holding(TRAIN)), dense=dense, size=patch_set["size"])
-    found: dict[int, list[Tile]] = {TRAIN: [], VALIDATION: []}
-    for number, member in enumerate(patch_set.members):
-        labels, split = patch_set.planes(member)
-        write_array(seen / str(number), split, ("y", "x"))
-        if member.counts["train"] or member.counts["validation"]:
-            cube = open_member(patch_set, member)
-            targets = np.where(np.isin(labels, classes), np.searchsorted(classes, labels), -1)
-            for part, tiles in found.items():
-                tiles += find_tiles(cube, targets, split, part, patch_set["size"] // 2, shape)
-    return found

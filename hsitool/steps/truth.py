@@ -1,5 +1,6 @@
 """The labels that predictions are held against."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,11 +13,11 @@ from hsitool.errors import HsiError, UsageError, check_choice
 from hsitool.formats.masks import Mask
 from hsitool.formats.sources import Source, facts_in
 from hsitool.formats.study import Row, is_table
-from hsitool.steps.classes import ASK_ZERO, class_id, without_unlabelled
+from hsitool.steps.classes import ASK_ZERO, class_id, renumbered, without_unlabelled
 from hsitool.steps.patchify import as_read
 from hsitool.steps.studies import find_rows
 from hsitool.stores.cube import Cube
-from hsitool.stores.facts import ZEROS, Facts
+from hsitool.stores.facts import ZEROS, Facts, Picture
 from hsitool.stores.outputs import digest
 from hsitool.stores.prediction import Prediction
 from hsitool.stores.store import PathLike
@@ -64,26 +65,48 @@ class Case:
         """What was classified, unless it is gone, unreadable or changed."""
         prediction, facts = self.prediction, self.prediction.facts
         try:
-            cube = as_read(Source(prediction.follow(prediction["cube"])), facts).open().fingerprinted()
+            cube = as_read(Source(prediction.follow(prediction["cube"])), facts).open()
+            cube = cube.at_pixel_size(facts.pixel_size_um).fingerprinted()
         except (HsiError, OSError):
             return None
         recipe = prediction.history[-2]["recipe"] if len(prediction.history) > 1 else None
         is_same = (cube.facts.fingerprint, cube.recipe) == (facts.fingerprint, recipe)
-        return replace(cube, facts=facts) if is_same and cube.shape[1:] == prediction.shape else None
+        return replace(cube, facts=facts) if is_same and [*cube.shape[1:]] == prediction["image_shape"] else None
 
     def labels(self) -> np.ndarray:
         """(y, x) ids in the model's own numbering, -1 where unlabelled."""
-        prediction, name, known = self.prediction, self.facts.image_class, self.prediction.class_names
-        if mask := self.mask and self.mask.following(self.facts, prediction.shape):
-            mask.check_fits(prediction.path, prediction.shape)
-        truth = mask.read() if mask else None if self.is_mask_dropped else prediction.plane("truth")
+        labels = self._labels()
+        if self.prediction["downsample"] or self.prediction.is_stack:  # glass, or the frame around a picture
+            labels[self.prediction.called() == self.prediction["no_data"]] = -1
+        return labels
+
+    def _id(self, image: str, name: str | None) -> int:
+        if (found := class_id(name, self.prediction.class_names)) < 0 and name:
+            raise HsiError(f"{image} has the class {name!r}, which the model lacks. Check its labels.")
+        return found
+
+    def _truth(self) -> np.ndarray | None:
+        if not self.mask:
+            return None if self.is_mask_dropped else self.prediction.plane("truth")
+        if self.prediction.is_stack:
+            raise HsiError(f"{self.facts.name} is a stack, which keeps its own labels. Predict a labelled one instead.")
+        shape, downsample = tuple(self.prediction["image_shape"]), self.prediction["downsample"]
+        mask = self.mask if downsample else self.mask.following(self.facts, shape)
+        if not downsample:
+            mask.check_fits(self.prediction.path, shape)
+        return mask.at(*self.prediction.points, downsample or 1)
+
+    def _labels(self) -> np.ndarray:
+        prediction, known, truth = self.prediction, self.prediction.class_names, self._truth()
         if truth is None:
-            if name and class_id(name, known) < 0:
-                raise HsiError(f"{self.facts.name} is of class {name!r}, which the model lacks. Check the table.")
-            return np.full(prediction.shape, class_id(name, known), np.int32)
+            pictures: Sequence[Picture | Facts] = prediction.pictures if prediction.is_stack else [self.facts]
+            ids = np.array([self._id(picture.name, picture.image_class) for picture in pictures], np.int32)
+            return ids.repeat(math.prod(prediction.shape) // len(ids)).reshape(prediction.shape)
         declared = self.mask or self.facts
         for id_, name in declared.class_names.items():
-            if known.get(id_, name).casefold() != name.casefold():
+            if declared.by_name:
+                self._id(self.facts.name, name)
+            elif known.get(id_, name).casefold() != name.casefold():
                 raise HsiError(
                     f"class {id_} is {name!r} in the labels of {self.facts.name}, but {known[id_]!r} to the model. "
                     "Number the mask's classes as the model's were."
@@ -91,7 +114,8 @@ class Case:
         zero = self.zero or declared.zero or prediction["zero"]
         if not zero and (truth == 0).any():
             raise HsiError(f"the labels of {self.facts.name} hold 0, which the model's masks did not. {ASK_ZERO}")
-        return without_unlabelled(truth, zero)
+        labels = without_unlabelled(truth, zero)
+        return renumbered(labels, declared.class_names, known) if declared.by_name else labels
 
     def scorable(self) -> np.ndarray:
         """The labelled pixels that the model has not seen."""

@@ -1,7 +1,7 @@
 """The OME-Zarr 0.5 layout that cubes and predictions share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,21 +46,34 @@ def shard_shape(array: zarr.Array) -> tuple[int, int]:
     return array.shards[1], array.shards[2]
 
 
-def multiscales(axes: str, pixel_size_um: float | None) -> dict[str, Any]:
+def multiscales(axes: str, pixel_size_um: float | None, scales: Sequence[float] = (1,)) -> dict[str, Any]:
+    """`scales` are the sides of each level's pixels, in those of the image."""
     space = {"type": "space"} | ({"unit": "micrometer"} if pixel_size_um else {})
-    scale = [1.0 if axis == "c" else pixel_size_um or 1.0 for axis in axes]
+    sides = [[1.0 if axis == "c" else (pixel_size_um or 1.0) * scale for axis in axes] for scale in scales]
     image = {
         "name": "image",
         "axes": [{"name": axis} | ({"type": "channel"} if axis == "c" else space) for axis in axes],
-        "datasets": [{"path": "0", "coordinateTransformations": [{"type": "scale", "scale": scale}]}],
+        "datasets": [
+            {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": side}]}
+            for level, side in enumerate(sides)
+        ],
     }
     return {"version": "0.5", "multiscales": [image]}
 
 
-def write_labels(folder: Path, planes: Mapping[str, np.ndarray], pixel_size_um: float | None) -> None:
-    if planes:
-        write_group(folder / "labels", {"ome": {"version": "0.5", "labels": list(planes)}})
-    for name, plane in planes.items():
-        ome = multiscales("yx", pixel_size_um) | {"image-label": {"source": {"image": "../../"}}}
+def write_labels(
+    folder: Path,
+    planes: Mapping[str, np.ndarray],
+    pixel_size_um: float | None,
+    scale: float = 1,
+    written: Mapping[str, Sequence[float]] | None = None,
+) -> None:
+    """`written` names label images whose arrays are there already, with their scales."""
+    scales = {**(written or {}), **{name: [scale] for name in planes}}
+    if scales:
+        write_group(folder / "labels", {"ome": {"version": "0.5", "labels": list(scales)}})
+    for name, own in scales.items():
+        ome = multiscales("yx", pixel_size_um, own) | {"image-label": {"source": {"image": "../../"}}}
         write_group(folder / "labels" / name, {"ome": ome})
+    for name, plane in planes.items():
         write_array(folder / "labels" / name / "0", plane, ("y", "x"))

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hsitool.algorithms import grid
+from hsitool.algorithms.splits import TEST, TRAIN, VALIDATION, first_parts, near
 from hsitool.errors import HsiError
 from hsitool.stores.cube import Cube
 from hsitool.stores.facts import Signature
-from hsitool.stores.store import Store
+from hsitool.stores.store import Store, write_array, write_group
 
 WEIGHTS = "weights.safetensors"
 
@@ -47,13 +50,41 @@ class ModelStore(Store):
             n: image for n, image in enumerate(self.known) if image["counts"]["train"] or image["counts"]["validation"]
         }
 
-    def seen(self, cube: Cube) -> Iterator[tuple[np.ndarray, int]]:
-        """For each of those patch sets, an image's parts (all unused, if it was framed otherwise) and patch radius."""
+    def fingerprints(self, number: int) -> list[str | None]:
+        """Of a stack's pictures."""
+        return [row.tobytes().hex() for row in self.read(f"pictures/{number}")]
+
+    def seen(self, cube: Cube, points: grid.Points) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each record of an image: the parts of these pixels, and whether a training patch reached them.
+
+        All are unused if it was framed otherwise.
+        """
+        shape = len(points[0]), len(points[1])
         for number, image in enumerate(self.known):
-            if image["fingerprint"] == cube.facts.fingerprint:
-                split = self.read(f"seen/{number}")
-                fits = image["framing"] == cube.facts.framing and split.shape == cube.shape[1:]
-                yield split if fits else np.zeros(cube.shape[1:], np.uint8), image["radius"]
+            if image["fingerprint"] != cube.facts.fingerprint:
+                continue
+            if (image["framing"], tuple(image["shape"])) == (cube.facts.framing, cube.shape[1:]):
+                split, stride = self.read(f"seen/{number}"), image["stride"]
+                yield grid.at(split, stride, points), grid.at(near(split == TRAIN, image["radius"]), stride, points)
+            else:
+                yield np.zeros(shape, np.uint8), np.zeros(shape, bool)
+        if (part := self._in_stacks.get(cube.facts.fingerprint)) is not None:
+            yield np.full(shape, part, np.uint8), np.full(shape, part == TRAIN)
+
+    @cached_property
+    def _in_stacks(self) -> dict[str | None, int]:
+        return first_parts(
+            pair
+            for number, image in enumerate(self.known)
+            if image["is_stack"]
+            for pair in zip(self.fingerprints(number), self.read(f"seen/{number}")[:, 0].tolist(), strict=True)
+        )
+
+    def picture_parts(self, stack: Cube) -> np.ndarray:
+        """A part for each picture. Only what is test throughout, or new, is test."""
+        alone = [(i["fingerprint"], TRAIN if i["counts"]["train"] else VALIDATION) for i in self.used.values()]
+        parts = first_parts([*self._in_stacks.items(), *alone])
+        return np.array([parts.get(picture.fingerprint, TEST) for picture in stack.pictures], np.uint8)
 
     def has_classes(self, classes: list[int], names: dict[str, str]) -> bool:
         """Whether the ids are the same, and mean the same as far as both sides name them."""
@@ -71,3 +102,14 @@ class ModelStore(Store):
             advice = "Use a model trained for this camera."
         if mismatch := mismatch or preparing:
             raise HsiError(f"{path} has {mismatch[0]}, but {self.path} was trained on {mismatch[1]}. {advice}")
+
+
+def write_seen(folder: Path, number: int, split: np.ndarray, fingerprints: list[str | None] | None) -> None:
+    arrays = {"seen": (split, ("y", "x"))}
+    if fingerprints:
+        digests = np.frombuffer(bytes.fromhex("".join(map(str, fingerprints))), np.uint8)
+        arrays["pictures"] = digests.reshape(len(fingerprints), -1), ("picture", "byte")
+    for name, (values, axes) in arrays.items():
+        if not (folder / name).exists():
+            write_group(folder / name)
+        write_array(folder / name / str(number), values, axes)

@@ -113,6 +113,7 @@ def create_array(
     shards: tuple[int, ...],
     axes: tuple[str, ...] | None = None,
     compress: bool = True,
+    fill: float | None = None,
 ) -> zarr.Array:
     """An empty array. Two threads must never write to one shard: the later write would drop the earlier."""
     with zarr.config.set(_SETTINGS):
@@ -123,6 +124,7 @@ def create_array(
             chunks=chunks,
             shards=shards,
             compressors=BloscCodec(cname="lz4", shuffle="shuffle") if compress else None,
+            fill_value=fill,
             chunk_key_encoding={"name": "default", "separator": "."},
             dimension_names=axes,
         )

@@ -1,0 +1,43 @@
+"""Probabilities for whole tiles and pictures."""
+
+from collections.abc import Sequence
+from threading import Lock
+
+import numpy as np
+import torch
+
+from hsitool import progress
+from hsitool.algorithms.windows import Window
+from hsitool.learning.devices import placed
+from hsitool.learning.engine import BATCH_PIXELS
+from hsitool.models.network import Network
+from hsitool.stores.cube import Cube
+from hsitool.threads import threaded_lazily
+
+
+class TilePredictor:
+    """Threads read the next batches while one is classified."""
+
+    def __init__(self, network: Network, size: int, device: torch.device) -> None:
+        self._network, self._device, self._turn = placed(network.accelerated(), device), device, Lock()
+        self.size = size
+
+    def __call__(self, tiles: Sequence[tuple[Cube, Window]], name: str) -> np.ndarray:
+        """(class, tile) probabilities, NaN for a tile with no valid value."""
+        step = max(1, 20 * BATCH_PIXELS[self._device.type == "cpu"] // (self.size**2 * -(-tiles[0][0].shape[0] // 16)))
+        found = []
+        with progress.track(name, len(tiles)) as advance:
+            for batch in threaded_lazily(
+                lambda start: self._batch(tiles[start : start + step]), range(0, len(tiles), step)
+            ):
+                found.append(batch)
+                advance(len(batch))
+        return np.concatenate(found).T
+
+    @torch.inference_mode()
+    def _batch(self, tiles: Sequence[tuple[Cube, Window]]) -> np.ndarray:
+        values = torch.from_numpy(np.stack([cube.read_padded(window, np.nan) for cube, window in tiles]))
+        with self._turn:
+            x = values.to(self._device).contiguous(memory_format=torch.channels_last)
+            is_empty = x.isnan().flatten(1).all(1, keepdim=True)
+            return self._network(x).softmax(1).masked_fill(is_empty, torch.nan).cpu().numpy()
