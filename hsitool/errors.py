@@ -13,6 +13,17 @@ class UsageError(HsiError):
     """Options that are wrong whatever the input holds."""
 
 
+class Incomplete(HsiError):
+    """Some of the input was bad, and what was made of the rest is kept at `path`."""
+
+    def __init__(self, message: str, path: Path) -> None:
+        super().__init__(message, path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Blame the file for whatever a decoder raises: each library has exceptions of its own for damaged data."""

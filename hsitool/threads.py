@@ -1,8 +1,9 @@
 """Work spread over threads. NumPy, OpenCV, zarrs and torch all release the GIL."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -28,3 +29,15 @@ def threaded(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`. An error or an interrupt drops the waiting items and lets the running ones end."""
     with ThreadPoolExecutor(min(cores(), MOST_THREADS)) as pool:
         yield from pool.map(work, items)
+
+
+def threaded_lazily(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`threaded` for large results: only a few are made ahead of their use."""
+    count = min(cores(), MOST_THREADS)
+    with ThreadPoolExecutor(count) as pool:
+        ahead: deque[Future[R]] = deque()
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > 2 * count:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)

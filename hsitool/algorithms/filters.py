@@ -8,10 +8,12 @@ _SORTED_AT_ONCE = 1 << 20
 
 
 def median(cube: np.ndarray, *, size: int = 3) -> np.ndarray:
-    """The size×size median of each band of a float32 (band, y, x) cube, with edges replicated.
+    """The size×size median of each band of a float32 or uint8 (band, y, x) cube, with edges replicated.
 
     NaN stays NaN and does not spread: its neighbours take the median of their valid values.
     """
+    if cube.dtype == np.uint8:
+        return np.stack([cv2.medianBlur(band, size) for band in cube])
     result = np.empty(cube.shape, np.float32)
     for band, filtered in zip(cube, result, strict=True):
         invalid = np.isnan(band)

@@ -11,10 +11,13 @@ from hsitool.errors import UsageError
 def import_(
     cubes: Cubes = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="The mask of one image: a class id for each pixel.")
+        Path | None,
+        Option(metavar="FILE|ARRAY", help="The mask of one image, or the array of classes or masks in an .npz."),
     ] = None,
     zero: Zero = None,
-    subject: Annotated[str | None, Option(metavar="ID", help="The patient whom these images are of.")] = None,
+    subject: Annotated[
+        str | None, Option(metavar="ID|ARRAY", help="The patient whom these images are of, or their array in an .npz.")
+    ] = None,
     subject_from: SubjectFrom = None,
     wavelengths: Annotated[
         str | None, Option(metavar="FILE|LIST", help="One wavelength a band, in nm: a text file, or 450,500,550.")
@@ -34,15 +37,20 @@ def import_(
     blank, dark, labels, class, subject and split. Other commands read the same sources: import is for attaching
     things, and for converting once.
 
+    Class folders of photos, a table of photos with classes, or an .npz of many pictures become one stack. A photo that
+    cannot be read is left out and named, and the command fails, but the stack of the others is kept.
+
     \b
     Examples:
       hsitool import study.csv
       hsitool import scan.hdr --labels scan.png --subject 007
+      hsitool import photos/ --subject-from 'patient(\\d+)'
+      hsitool import tiles.npz --labels cell_type --subject patient
     """
     from hsitool.formats.sources import sources
     from hsitool.steps.import_cube import import_cube
 
-    if labels:
+    if labels and (labels.suffix or labels.exists()):  # the name of an array serves any number of files
         cubes = pipe.gather(cubes)
         if sum(len(sources(path)) for path in cubes) > 1:
             raise UsageError("--labels is the mask of one image. For several, use a study table's `labels` column.")

@@ -9,7 +9,7 @@ Cubes = Annotated[
     list[str] | None,
     Argument(
         metavar="[CUBE]...",
-        help="Cubes in any readable format, or study tables. With none, or -, paths are read from stdin.",
+        help="Cubes in any format, folders of photos, or study tables. With none, or -, paths are read from stdin.",
     ),
 ]
 Output = Annotated[Path | None, Option("--output", "-o", metavar="PATH", help="The name of the one output.")]

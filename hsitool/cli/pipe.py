@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from hsitool.cli import messages
-from hsitool.errors import HsiError, UsageError
+from hsitool.errors import HsiError, Incomplete, UsageError
 from hsitool.progress import log
 
 if TYPE_CHECKING:
@@ -75,6 +75,8 @@ def _carrying_on(place: str | None = None) -> Iterator[None]:
     except (UsageError, BrokenPipeError):
         raise
     except (HsiError, OSError, MemoryError) as error:
+        if isinstance(error, Incomplete) and _stage.prints_paths:
+            emit(error.path)
         text = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
         if isinstance(error, OSError) and error.filename:
             text = f"{error.filename} cannot be used: {error.strerror}."

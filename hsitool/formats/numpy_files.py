@@ -15,18 +15,30 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return np.lib.format.read_array_header_2_0(file)
 
 
-def read(path: Path, request: Request) -> Raster:
+def headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shape and type of each array. That of an `.npy` is named as the file is."""
+    if path.suffix.lower() == ".npy":
+        with path.open("rb") as file:
+            return {path.stem: _header(file)[::2]}
+    found = {}
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                found[name.removesuffix(".npy")] = _header(member)[::2]
+    return found
+
+
+def load(path: Path, name: str | None) -> np.ndarray | Mapped:
     if path.suffix.lower() == ".npy":
         with path.open("rb") as file:
             shape, fortran, dtype = _header(file)
-            return Raster(Mapped(path, shape, dtype, file.tell(), "F" if fortran else "C"), [path])
-    with zipfile.ZipFile(path) as archive:
-        shapes = {}
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                shape, _, dtype = _header(member)
-            if dtype.kind in "biuf":
-                shapes[name.removesuffix(".npy")] = shape
-        name = request.choose(path, shapes)
-        with archive.open(f"{name}.npy") as member:
-            return Raster(np.lib.format.read_array(member, allow_pickle=False), [path], variable=name)
+            return Mapped(path, shape, dtype, file.tell(), "F" if fortran else "C")
+    with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
+        return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def read(path: Path, request: Request) -> Raster:
+    name = None
+    if path.suffix.lower() == ".npz":
+        name = request.choose(path, {n: shape for n, (shape, dtype) in headers(path).items() if dtype.kind in "biuf"})
+    return Raster(load(path, name), [path], variable=name)

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hsitool.errors import HsiError, UsageError, check_choice
+from hsitool.formats import photos
 from hsitool.formats.axes import AXES, Hint, settle_axes
 from hsitool.formats.masks import Mask
+from hsitool.formats.numpy_stacks import open_arrays
 from hsitool.formats.raster import Oriented, Request
 from hsitool.formats.readers import read_raster
 from hsitool.formats.study import Row, is_table, read_study
@@ -16,6 +18,7 @@ from hsitool.formats.wavelengths import Wavelengths, read_wavelengths, wavelengt
 from hsitool.stores.cube import Cube, CubeStore
 from hsitool.stores.facts import ZEROS, Facts
 from hsitool.stores.outputs import digest, stamp
+from hsitool.stores.stack import Stack, StackStore
 from hsitool.stores.store import PathLike, anchored, peek
 
 REFERENCES = ("blank", "dark")
@@ -61,7 +64,8 @@ class Source:
         return {key: value for key, value in found.items() if value}
 
     def open(self, hint: Hint | None = None) -> Cube:
-        labels = self.labels or (self.row and self.row.file("labels"))
+        stack = self._open_stack(Path(self.path), hint or Hint())
+        labels = None if stack else self.labels or (self.row and self.row.file("labels"))
         mask = Mask.open(Path(labels), self.variables) if labels else None
         wavelengths = None if self.wavelengths is None else read_wavelengths(self.wavelengths)
         hint = hint or Hint()
@@ -69,7 +73,7 @@ class Source:
             hint = replace(hint, height=mask.shape[0], width=mask.shape[1])
         if wavelengths:
             hint = replace(hint, bands=len(wavelengths))
-        cube = self._open_image(Path(self.path), hint, must_match=not mask)
+        cube = stack or self._open_image(Path(self.path), hint, must_match=not mask)
         if wavelengths and len(wavelengths) != cube.shape[0]:
             raise HsiError(
                 f"{len(wavelengths)} wavelengths were given, but {cube.path} has {cube.shape[0]} bands. "
@@ -85,7 +89,7 @@ class Source:
             cube = replace(cube, files=(*cube.files, self.row.table))
         if mask:
             cube = with_labels(cube, mask)
-        subject = _find_subject(self.subject_from, cube) if self.subject_from else self.subject
+        subject = None if stack else self._subject_of(cube.facts.original)
         given = {
             "subject": subject,
             "zero": self.zero,
@@ -93,6 +97,31 @@ class Source:
             "pixel_size_um": self.pixel_size_um,
         }
         return amend(cube, **{key: value for key, value in given.items() if value})
+
+    def _subject_of(self, path: str) -> str | None:
+        return _find_subject(self.subject_from, Path(path)) if self.subject_from else self.subject
+
+    def _open_stack(self, path: Path, hint: Hint) -> Stack | None:
+        """The source as a stack with its subjects, if it is one."""
+        is_numpy = path.suffix.lower() in (".npy", ".npz") and path.is_file()
+        stack: Stack | None = None
+        if is_numpy:
+            labels = str(self.labels) if self.labels else None
+            stack = open_arrays(path, self.variables, labels, self.subject, self.axes, hint)
+        elif peek(path).get("kind") == StackStore.kind:
+            stack = StackStore.open(path).stack()
+        elif photos.is_folder(path):
+            stack = photos.open_folder(path, self.axes)
+        elif is_table(path) and photos.are_photos(rows := read_study(path)):
+            stack = photos.open_table(path, rows, self.axes)
+        if stack and self.row:
+            raise HsiError(f"{path} is a stack, but a row of a study table is one image. Give the stack by itself.")
+        if stack and self.labels and not is_numpy:
+            raise HsiError(f"{path} is a stack, which carries its own classes or masks. Leave out --labels.")
+        if not stack or not (self.subject_from or (self.subject and not is_numpy)):
+            return stack
+        listed = [replace(picture, subject=self._subject_of(picture.name)) for picture in stack.listed]
+        return replace(stack, listed=listed, identity=digest([stack.identity, [each.subject for each in listed]]))
 
     def open_reference(self, path: Path, scan: Cube) -> Cube:
         """A blank or dark frame, read the way that its scan is."""
@@ -123,9 +152,12 @@ class Source:
 
 
 def sources(path: PathLike, **options: Any) -> list[Source]:
-    """One source for a file, or one for each row of a study table. `options` are the fields of `Source`."""
-    if is_table(Path(path)):
-        return [Source(row.image, row=row, **options) for row in read_study(Path(path))]
+    """One source for a file, or one for each row of a study table. `options` are the fields of `Source`.
+
+    A table that gives photos their classes is one source, a stack.
+    """
+    if is_table(Path(path)) and not photos.are_photos(rows := read_study(Path(path))):
+        return [Source(row.image, row=row, **options) for row in rows]
     return [Source(path, **options)]
 
 
@@ -180,9 +212,8 @@ def facts_in(row: Row) -> dict[str, Any]:
     return dict(fact for column, fact in said.items() if column in row.cells)
 
 
-def _find_subject(pattern: str, cube: Cube) -> str:
+def _find_subject(pattern: str, named: Path) -> str:
     """The first group (or all) of the match in the file's name, else of the last match in its whole path."""
-    named = Path(cube.facts.original)
     match = re.search(pattern, named.name) or next(reversed(list(re.finditer(pattern, str(named)))), None)
     if not match or not (subject := match[1 if match.groups() else 0]):
         raise HsiError(f"--subject-from {pattern!r} finds nothing in {named}. Correct the pattern.")

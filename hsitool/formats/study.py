@@ -43,7 +43,11 @@ class Row:
 
     @property
     def part(self) -> int | None:
-        return _PARTS.get(self.cells.get("split", "").lower())
+        return part_named(self.cells.get("split", ""))
+
+
+def part_named(text: str) -> int | None:
+    return _PARTS.get(text.lower())
 
 
 def is_table(path: Path) -> bool:

@@ -14,8 +14,9 @@ from hsitool.formats.readers import same_image
 from hsitool.formats.sources import REFERENCES, Source, as_given, as_source
 from hsitool.progress import log
 from hsitool.stores import images
-from hsitool.stores.cube import Cube, write_cube
+from hsitool.stores.cube import Cube, Edit, write_cube
 from hsitool.stores.outputs import Recipe, Where, make
+from hsitool.stores.stack import Stack
 from hsitool.stores.store import PathLike
 
 # Glare and noisy bands stay under this share of an image; swapped files, or two tissues, go over it.
@@ -36,6 +37,8 @@ def correct(
     """
     source = as_source(raw)
     scan = source.open()
+    if isinstance(scan, Stack):
+        scan.refuse()
     if _is_corrected(scan):
         raise HsiError(f"{scan.path} is already corrected. Give the raw cube, or leave out `correct`.")
     paths = {key: given or scan.facts.links.get(key) for key, given in zip(REFERENCES, (blank, dark), strict=True)}
@@ -68,7 +71,7 @@ def divide(
             counts.append(count_too_bright(corrected))
             return corrected
 
-        write_cube(folder, recipe, scan, transform, steps=["correct --dark" if "dark" in paths else "correct"])
+        write_cube(folder, recipe, Edit(scan, transform, steps=["correct --dark" if "dark" in paths else "correct"]))
         too_bright, valid = np.sum(counts, axis=0)
         if not valid:
             raise HsiError(f"the blank {paths['blank']} is nowhere above the dark. Are the two swapped?")

@@ -13,16 +13,16 @@ from hsitool.algorithms.windows import Window
 from hsitool.errors import HsiError, UsageError, check_choice
 from hsitool.formats.sources import Source, as_given, as_source
 from hsitool.progress import log
+from hsitool.steps.rewrite import rewrite
 from hsitool.stores import images
-from hsitool.stores.cube import Cube, write_cube
-from hsitool.stores.outputs import Recipe, Where, make
+from hsitool.stores.cube import Cube, Edit
+from hsitool.stores.outputs import Recipe, Where
 from hsitool.stores.store import PathLike
-from hsitool.threads import serial_blas
 
 # Each method's options and their defaults. None leaves the choice to the cube's noise.
 METHODS: dict[str, dict[str, Any]] = {
     "median": {"size": 3},
-    "wavelet": {"wavelet": "db2", "levels": 2, "strength": 1},
+    "wavelet": {"wavelet": "db2", "levels": 2, "strength": 1.0},
     "smooth": {"size": None, "order": 2},
     "mnf": {"components": None},
 }
@@ -49,23 +49,23 @@ def denoise(
     source = as_source(source)
     cube = source.open()
     _check_bands(cube, method, options)
-    recipe = Recipe("denoise", 1, [cube], {"method": method} | options, as_given([(source, cube)]))
+    recipe = Recipe("denoise", 2, [cube], {"method": method} | options, as_given([(source, cube)]))
     flags = (f"--{name} {value if name == 'wavelet' else format(value, '.15g')}" for name, value in options.items())
     steps = [" ".join(["denoise --method", method, *flags])]
 
-    def build(folder: Path) -> None:
-        if method == "median":
-            from hsitool.algorithms.filters import median
+    def change(cube: Cube) -> Edit:
+        if method != "median":
+            return Edit(*_fit(cube, method, options), steps)
+        from hsitool.algorithms.filters import median
 
-            def transform(window: Window, values: np.ndarray) -> np.ndarray:
-                return median(values.astype(np.float32, copy=False), **options)
+        dtype = np.uint8 if cube.dtype == np.uint8 else np.float32
 
-            return write_cube(folder, recipe, cube, transform, margin=options["size"] // 2, steps=steps)
-        with serial_blas():
-            surveyed, fitted, margin = _fit(cube, method, options)
-            write_cube(folder, recipe, surveyed, fitted, margin=margin, steps=steps)
+        def transform(window: Window, values: np.ndarray) -> np.ndarray:
+            return median(values.astype(dtype, copy=False), **options)
 
-    return make(recipe, cube.facts.name, build, **where)
+        return Edit(cube, transform, options["size"] // 2, steps, dtype=dtype)
+
+    return rewrite(recipe, cube, change, **where)
 
 
 def _settle(method: str, **given: Any) -> dict[str, Any]:

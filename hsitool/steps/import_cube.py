@@ -1,11 +1,12 @@
-"""Convert a source to a cube store, once."""
+"""Convert a source to a cube or stack store, once."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from hsitool.formats.sources import REFERENCES, Source, as_given, as_source
-from hsitool.stores.cube import Cube, write_cube
+from hsitool.steps.rewrite import rewrite
+from hsitool.stores.cube import Cube, Edit, write_cube
 from hsitool.stores.outputs import Recipe, Where, make
 from hsitool.stores.store import PathLike, peek
 
@@ -24,7 +25,7 @@ def import_cube(source: Source | PathLike, **where: Unpack[Where]) -> Path:
     links = cube.facts.links | {key: _share(reference, beside) for key, reference in references.items()}
     cube = replace(cube, facts=replace(cube.facts, links=links))
     recipe = Recipe("import", 1, [cube, *references.values()], {}, as_given([(source, cube)], source.flags))
-    return make(recipe, cube.facts.name, lambda folder: write_cube(folder, recipe, cube), **where)
+    return rewrite(recipe, cube, **where)
 
 
 def _share(reference: Cube, out_dir: PathLike | None) -> Path:
@@ -32,5 +33,9 @@ def _share(reference: Cube, out_dir: PathLike | None) -> Path:
         return reference.path
     recipe = Recipe("reference", 1, [reference], {})
     return make(
-        recipe, reference.facts.name, lambda folder: write_cube(folder, recipe, reference), quiet=True, out_dir=out_dir
+        recipe,
+        reference.facts.name,
+        lambda folder: write_cube(folder, recipe, Edit(reference)),
+        quiet=True,
+        out_dir=out_dir,
     )

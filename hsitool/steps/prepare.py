@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from hsitool.errors import HsiError
+from hsitool.errors import HsiError, Incomplete
 from hsitool.formats.sources import Source, as_source
 from hsitool.progress import log
 from hsitool.steps.correct import divide
@@ -44,7 +44,10 @@ def prepared(source: Source | PathLike, wanted: list[str], *, out_dir: PathLike 
         if command == "correct":
             path = divide(source, source.open(), references, out_dir=out_dir)
         else:
-            path = (denoise if command == "denoise" else select)(source, **options, out_dir=out_dir)
+            try:
+                path = (denoise if command == "denoise" else select)(source, **options, out_dir=out_dir)
+            except Incomplete as error:  # the stack lists what it lacks, for the command that asked
+                path = error.path
         source = Source(path)
     return source
 

@@ -14,12 +14,13 @@ from hsitool.errors import HsiError, UsageError, by
 from hsitool.formats.sources import Source, as_given, as_source
 from hsitool.progress import log
 from hsitool.steps import selection
+from hsitool.steps.rewrite import rewrite
 from hsitool.steps.selection import Given
 from hsitool.stores import images
-from hsitool.stores.cube import Cube, write_cube
-from hsitool.stores.outputs import Recipe, Where, make
+from hsitool.stores.cube import Cube, Edit
+from hsitool.stores.outputs import Recipe, Where
+from hsitool.stores.stack import Stack
 from hsitool.stores.store import PathLike
-from hsitool.threads import serial_blas
 
 ORDER = ("crop", "resize", "bands", "range", "bin", "normalize")
 _MOST_GROWTH = 10_000  # in pixels; more is a slip of the finger, which would fill the disk
@@ -53,7 +54,6 @@ def select(
 
     source = as_source(source)
     cube = source.open()
-    window = _window(cube, ends)
     kept = _kept_bands(cube, numbers, intervals)
     if bin and bin > len(kept):
         raise HsiError(f"--bin is {bin}, but {cube.path} has only {len(kept)} bands to average. Give a smaller number.")
@@ -75,20 +75,20 @@ def select(
         "normalize": normalize,
     }
     said = {name: value for name, value in said.items() if value}
-    options = ({"crop": "{}:{},{}:{}".format(*window)} if ends else {}) | said
     # A crop's open ends fall elsewhere in each cube of a study.
     typed = {"crop": "{}:{},{}:{}".format(*("" if end is None else end for end in ends))} if ends else {}
-    recipe = Recipe("select", 1, [cube], options, as_given([(source, cube)]) | typed)
+    cropping = {"crop": "{}:{},{}:{}".format(*_window(cube, ends))} if ends and not isinstance(cube, Stack) else typed
+    recipe = Recipe("select", 2, [cube], cropping | said, as_given([(source, cube)]) | typed)
 
     def transform(window: Window, values: np.ndarray) -> np.ndarray:
         values = values[kept] if numbers or intervals else values
         values = resampling.bin_bands(values, bin) if bin else values
         return NORMALIZATIONS[normalize](values.astype(np.float32, copy=False)) if normalize else values
 
-    def build(folder: Path) -> None:
+    def change(cube: Cube) -> Edit:
         if normalize == "absorbance" and cube.dtype.kind != "f":
             log.warning(f"{cube.facts.name} holds raw counts, so its absorbance is offset. Run `correct` first")
-        view = _cropped(cube, window)
+        view = _cropped(cube, _window(cube, ends))
         view = _resized(view, size) if size else view
         if wavelengths := cube.facts.wavelengths_nm:
             centres = resampling.bin_bands(np.array(wavelengths)[kept, None], bin or 1)[:, 0]
@@ -96,10 +96,9 @@ def select(
         # An entry for each option, so that one command and several in a row leave the same record.
         steps = [f"select --{name} {value}" for name, value in said.items()]
         dtype = np.float32 if bin or normalize else view.dtype
-        with serial_blas():
-            write_cube(folder, recipe, view, transform, steps=steps, bands=count, dtype=dtype)
+        return Edit(view, transform, steps=steps, bands=count, dtype=dtype)
 
-    return make(recipe, cube.facts.name, build, **where)
+    return rewrite(recipe, cube, change, **where)
 
 
 def _kept_bands(cube: Cube, numbers: list[int] | None, intervals: list[tuple[float, float]] | None) -> np.ndarray:
@@ -174,13 +173,15 @@ def _resized(cube: Cube, size: tuple[int, int] | float) -> Cube:
     # A window of a shrunken image stands for a much larger one, which is read a block at a time.
     rows, columns = images.block_shape(cube.shape)
     piece = math.ceil(rows / down), math.ceil(columns / across)
+    dtype = np.dtype(np.uint8 if cube.dtype == np.uint8 else np.float32)
 
     def fetch(window: Window) -> np.ndarray:
-        values = np.empty((cube.shape[0], *window.shape), np.float32)
+        values = np.empty((cube.shape[0], *window.shape), dtype)
         for part in tiles(window.shape, piece):
             resizer = resampling.Resizer(old, new, part.moved(window.top, window.left))
-            values[:, *part.slices] = resizer(cube.read(resizer.source))
+            resized = resizer(cube.read(resizer.source))
+            values[:, *part.slices] = np.rint(resized, out=resized) if dtype == np.uint8 else resized
         return values
 
     view = _reframed(cube, new, resampling.resize_text(new))
-    return replace(view, fetch=fetch, dtype=np.dtype(np.float32), facts=replace(view.facts, pixel_size_um=pixel_size))
+    return replace(view, fetch=fetch, dtype=dtype, facts=replace(view.facts, pixel_size_um=pixel_size))

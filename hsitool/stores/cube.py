@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -124,21 +124,20 @@ class CubeStore(Store):
         )
 
 
-def write_cube(
-    folder: Path,
-    recipe: Recipe,
-    cube: Cube,
-    transform: Callable[[Window, np.ndarray], np.ndarray] | None = None,
-    *,
-    margin: int = 0,
-    steps: Sequence[str] = (),
-    bands: int | None = None,
-    dtype: Any = np.float32,
-) -> None:
-    """Stream a cube into a store, as it is or through a `transform` that gives `bands` of `dtype`.
+class Edit(NamedTuple):
+    """How a step changes one cube: `cube` is written as it is, or through a `transform` to `bands` of `dtype`."""
 
-    `steps` describe the transform, as the commands that would repeat it.
-    """
+    cube: Cube
+    transform: Callable[[Window, np.ndarray], np.ndarray] | None = None
+    margin: int = 0  # that the transform needs around a window
+    steps: Sequence[str] = ()  # the commands that would repeat the change
+    bands: int | None = None
+    dtype: Any = np.float32
+
+
+def write_cube(folder: Path, recipe: Recipe, edit: Edit) -> None:
+    """Stream a cube into a store."""
+    cube, transform, margin, steps, bands, dtype = edit
     shape = bands or cube.shape[0], *cube.shape[1:]
     # A wide margin costs least around a square.
     rows = {"rows": math.isqrt(images.BLOCK_VALUES // cube.shape[0])} if margin > 15 else {}

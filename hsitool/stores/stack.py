@@ -1,12 +1,32 @@
 """The stack: many pictures in one store, each with a class or a mask, and a subject."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from hsitool.stores.cube import Cube
-from hsitool.stores.facts import Picture
+from hsitool import progress
+from hsitool.algorithms.fingerprint import Fingerprint
+from hsitool.algorithms.windows import Window
+from hsitool.errors import HsiError
+from hsitool.stores.cube import Cube, Edit
+from hsitool.stores.facts import Facts, Picture
+from hsitool.stores.outputs import Recipe, digest
+from hsitool.stores.pixel_rows import RowReader, RowWriter
+from hsitool.stores.store import Store, create_array, write_group
+from hsitool.threads import threaded_lazily
+
+T = TypeVar("T")
+
+_TEXTS = ("name", "subject", "image_class", "fingerprint")
+_TASK_VALUES = 1 << 18  # tiny pictures go to a thread several at a time
+
+
+def _no_windows(window: Window) -> NoReturn:
+    raise AssertionError("a stack is read by pictures")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +37,8 @@ class Stack(Cube):
     values: Callable[[int], np.ndarray]  # a picture's (band, y, x), by its number
     mask: Callable[[int], np.ndarray] | None = None
     unreadable: Sequence[str] = ()  # a message for each picture that was left out
+    fetch: Callable[[Window], np.ndarray] = _no_windows
+    alone: Callable[[int], np.ndarray] | None = None  # `values` before `decode` makes them like the others'
 
     @property
     def pictures(self) -> Sequence[Picture]:
@@ -25,3 +47,169 @@ class Stack(Cube):
     @property
     def is_labelled(self) -> bool:
         return self.mask is not None or any(picture.image_class for picture in self.listed)
+
+    def refuse(self) -> NoReturn:
+        raise HsiError(
+            f"{self.path} is a stack of {len(self.listed):,} pictures, but one image is needed here. "
+            "Give the pictures' own files instead."
+        )
+
+    def _stored(self, window: Window) -> np.ndarray:
+        self.refuse()
+
+    def sweep(self, *arguments: Any, **options: Any) -> Facts:
+        self.refuse()
+
+    def cube(self, number: int) -> Cube:
+        """One picture, in memory and fingerprinted."""
+        picture = self.listed[number]
+        alone = (self.alone or self.values)(number)
+        values = self.decode(alone)
+        labels = self.mask(number) if self.mask else None
+        own = {key: value for key, value in vars(picture).items() if key != "size"}
+        facts = replace(self.facts, **own | {"fingerprint": picture.fingerprint or _fingerprint(alone)})
+        return Cube(
+            self.path / picture.name,
+            values.shape,
+            values.dtype,
+            lambda window: values[:, *window.slices],
+            facts,
+            self.identity,
+            self.files,
+            labels=None if labels is None else lambda: labels,
+        )
+
+    def each(self, work: Callable[[Cube], T], unreadable: list[str]) -> Iterator[tuple[int, T]]:
+        """Each picture's number and `work` on it, in order, from threads. What cannot be read joins `unreadable`."""
+
+        def attempt(number: int) -> tuple[int, T] | str:
+            try:
+                cube = self.cube(number)
+            except HsiError as error:
+                if not self.alone:  # the one file that holds them all is damaged
+                    raise
+                return str(error)
+            return number, work(cube)
+
+        numbers, step = range(len(self.listed)), min(32, math.ceil(_TASK_VALUES / math.prod(self.shape)))
+        with progress.track(self.facts.name, len(numbers)) as advance:
+            for results in threaded_lazily(lambda at: [*map(attempt, numbers[at : at + step])], numbers[::step]):
+                unreadable += [result for result in results if isinstance(result, str)]
+                yield from (result for result in results if not isinstance(result, str))
+                advance(len(results))
+
+    def fingerprinted(self) -> "Stack":
+        """Without the pictures that cannot be read, so the others may have new numbers."""
+        if self.facts.fingerprint:
+            return self
+        unreadable = [*self.unreadable]
+        found = dict(self.each(lambda cube: cube.pictures[0], unreadable))
+        kept, listed = [*found], [*found.values()]
+
+        def renumbered(read: Any) -> Any:
+            return read and (lambda number: read(kept[number]))
+
+        return replace(
+            self,
+            shape=_largest(self.shape[0], listed),
+            facts=_with_fingerprint(self.facts, listed),
+            listed=listed,
+            unreadable=unreadable,
+            **{key: renumbered(getattr(self, key)) for key in ("values", "mask", "alone")},
+        )
+
+
+def _fingerprint(values: np.ndarray) -> str:
+    fingerprint = Fingerprint(values.shape)
+    fingerprint.add(Window(0, values.shape[1], 0, values.shape[2]), values)
+    return fingerprint.digest()
+
+
+def _with_fingerprint(facts: Facts, listed: Sequence[Picture]) -> Facts:
+    return replace(facts, fingerprint=digest([picture.fingerprint for picture in listed]))
+
+
+def _largest(bands: int, listed: Sequence[Picture]) -> tuple[int, int, int]:
+    height, width = map(max, zip(*(picture.size for picture in listed if picture.size), strict=True))
+    return bands, height, width
+
+
+class StackStore(Store):
+    kind = "stack"
+
+    def stack(self) -> Stack:
+        texts = [self.read(f"pictures/{key}").tolist() for key in _TEXTS]
+        parts, sizes = self.read("pictures/part").tolist(), self.read("pictures/size")
+        listed = [
+            Picture(name, subject or None, image_class or None, None if part < 0 else part, fingerprint, (*size,))
+            for name, subject, image_class, fingerprint, part, size in zip(*texts, parts, sizes.tolist(), strict=True)
+        ]
+        pixels = RowReader(self, "pixels", sizes)
+        masks = RowReader(self, "masks", sizes) if self["labelled"] else None
+        return Stack(
+            self.path,
+            _largest(pixels.array.shape[1], listed),
+            pixels.array.dtype,
+            facts=Facts.load(self["facts"], self),
+            identity=self.identity,
+            files=self.files,
+            history=self.history,
+            listed=listed,
+            values=pixels,
+            mask=masks and (lambda number: masks(number)[0]),
+            unreadable=self["unreadable"],
+        )
+
+
+def write_stack(folder: Path, recipe: Recipe, stack: Stack, change: Callable[[Cube], Edit]) -> None:
+    """Store what `change` makes of each picture that can be read."""
+
+    def work(cube: Cube) -> tuple[Picture, Facts, np.ndarray, np.ndarray | None, int]:
+        edit = change(cube)
+        view, whole = edit.cube, Window(0, edit.cube.shape[1], 0, edit.cube.shape[2])
+        values = view.read(whole)
+        values = edit.transform(whole, values).astype(edit.dtype, copy=False) if edit.transform else values
+        facts = replace(view.facts, preprocessing=[*view.facts.preprocessing, *edit.steps])
+        invalid = int(np.count_nonzero(np.isnan(values))) if values.dtype.kind == "f" else 0
+        return view.pictures[0], facts, values, view.labels() if view.labels else None, invalid
+
+    pixels, masks = RowWriter(folder / "pixels", compress=False), RowWriter(folder / "masks", compress=True)
+    listed, unreadable, invalid = [], [*stack.unreadable], 0
+    outcomes: dict[str, Facts] = {}
+    with progress.without_repeats():
+        for _, (picture, facts, values, labels, count) in stack.each(work, unreadable):
+            listed.append(picture)
+            outcomes[repr((facts.framing, facts.earlier_sizes, facts.pixel_size_um))] = facts
+            invalid += count
+            pixels.append(values)
+            if labels is not None:
+                masks.append(labels[None])
+    pixels.flush()
+    masks.flush()
+    if invalid:
+        progress.log.warning(f"{stack.facts.name}: {invalid:,} values are invalid (NaN)")
+    _write_columns(folder / "pictures", listed)
+    facts = _with_fingerprint(_shared(stack.facts, [*outcomes.values()]), listed)
+    attributes = {"facts": facts.save(folder), "labelled": stack.mask is not None, "invalid_values": invalid}
+    recipe.seal(folder, StackStore.kind, attributes | {"unreadable": unreadable})
+
+
+def _shared(before: Facts, outcomes: Sequence[Facts]) -> Facts:
+    """A stack's facts after a step, which may have framed pictures of different sizes differently."""
+    facts = replace(outcomes[0], **{key: getattr(before, key) for key in (*_TEXTS, "part")})
+    if any(other.pixel_size_um != facts.pixel_size_um for other in outcomes):
+        facts = replace(facts, pixel_size_um=None)
+    if any(other.framing != facts.framing for other in outcomes):
+        framing = f"each picture its own way, {digest([other.framing for other in outcomes])[:8]}"
+        facts = replace(facts, framing=[*before.framing, framing])
+    return replace(facts, earlier_sizes=[]) if len(outcomes) > 1 else facts
+
+
+def _write_columns(group: Path, listed: Sequence[Picture]) -> None:
+    text = np.dtypes.StringDType()
+    columns = {key: np.array([getattr(picture, key) or "" for picture in listed], text) for key in _TEXTS}
+    columns["part"] = np.array([-1 if picture.part is None else picture.part for picture in listed], np.int8)
+    columns["size"] = np.array([picture.size for picture in listed], np.int64)
+    write_group(group)
+    for key, column in columns.items():
+        create_array(group / key, column.shape, column.dtype, chunks=column.shape, shards=column.shape)[...] = column
