@@ -11,12 +11,12 @@ Attention = Literal["fsca", "se", "none"]
 
 
 class ConvUnit(nn.Sequential):
-    """A convolution that keeps the size, BatchNorm and ReLU."""
+    """A convolution that keeps the size, but for its stride, then BatchNorm and ReLU."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int]) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: int = 1) -> None:
         padding = kernel[0] // 2, kernel[1] // 2
         super().__init__(
-            nn.Conv2d(inputs, outputs, kernel, padding=padding, bias=False),
+            nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False),
             nn.BatchNorm2d(outputs),
             nn.ReLU(inplace=True),
         )
@@ -27,6 +27,16 @@ class Mean(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.mean((2, 3))
+
+
+class FullyConnected(nn.Sequential):
+    """AlexNet's and VGG's head: a map averaged to side×side, two hidden layers with dropout, and the logits."""
+
+    def __init__(self, channels: int, side: int, classes: int) -> None:
+        super().__init__(nn.AdaptiveAvgPool2d(side), nn.Flatten())
+        for inputs in (channels * side**2, 4096):
+            self.extend([nn.Linear(inputs, 4096), nn.ReLU(inplace=True), nn.Dropout()])
+        self.append(nn.Linear(4096, classes))
 
 
 class Dense(nn.ModuleList):
