@@ -5,6 +5,7 @@ from importlib import import_module
 for _name in (
     *("hsinet", "inception_fsca", "densenet_fsca", "s3at"),
     *("hybridsn", "ssrn", "dbda", "spectral_vit", "ssftt", "ctmixer"),
+    *("epscgan", "fcn", "unet", "segnet"),
     *("svm", "random_forest", "spectral_mlp"),
 ):
     import_module(f"{__name__}.{_name}")
