@@ -5,6 +5,7 @@ from importlib import import_module
 for _name in (
     *("hsinet", "hsinet_tiles", "inception_fsca", "densenet_fsca", "s3at"),
     *("hybridsn", "ssrn", "dbda", "spectral_vit", "ssftt", "ctmixer"),
+    *("epscgan", "fcn", "unet", "segnet"),
     *("svm", "random_forest", "spectral_mlp"),
     *("wdcnn", "vgg", "resnets", "alexnet"),
 ):
