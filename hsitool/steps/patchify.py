@@ -24,8 +24,8 @@ from hsitool.steps.tiling import PATCH_SIZE, TARGETS, Tally, Tiling, check_sizes
 from hsitool.stores.cube import Cube
 from hsitool.stores.facts import ZEROS, Facts
 from hsitool.stores.outputs import Input, Recipe, Where, digest, make
-from hsitool.stores.patches import Indexed, Member, PatchSet, write_index
-from hsitool.stores.slide import Slide, write_labels_of
+from hsitool.stores.patches import Indexed, Member, PatchSet, write_index, write_truth
+from hsitool.stores.slide import Slide
 from hsitool.stores.stack import Stack
 from hsitool.stores.store import PathLike
 
@@ -98,9 +98,8 @@ def patchify(
             had_test = lender and lender.in_fold(1 if lender.folds else None).holding(TEST)
             wants_test = bool(had_test if lender else method in METHODS and (shares[2] or folds))
             _review(plan, method, tallies, wants_test=wants_test)
-        for number, cube in enumerate(cubes):
-            if cube.labels and tiling.target != "center":
-                write_labels_of(cube, folder / "labels" / str(number))
+        if tiling.target != "center":
+            write_truth(folder, cubes)
         if materialize:
             write_patches(folder, cubes, tiling, saved[-1]["rows"][1])
         attributes: dict[str, Any] = {"name": name, "split": method, "cubes": saved}

@@ -52,6 +52,10 @@ class Cube:
         facts = self.facts
         return [Picture(facts.name, facts.subject, facts.image_class, facts.part, facts.fingerprint, self.shape[1:])]
 
+    def cubes(self) -> Sequence["Cube"]:
+        """Each of its `pictures`."""
+        return [self]
+
     def labels_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The labels where these rows and columns cross. Both rise, and lie in the image."""
         assert self.labels

@@ -14,9 +14,9 @@ from hsitool.algorithms.splits import PARTS
 from hsitool.errors import HsiError
 from hsitool.stores.cube import Cube
 from hsitool.stores.facts import Facts, by_id
-from hsitool.stores.slide import with_stored_labels
+from hsitool.stores.slide import with_stored_labels, write_labels_of
 from hsitool.stores.stack import Stack
-from hsitool.stores.store import Store, create_array, link
+from hsitool.stores.store import Store, create_array, link, write_group
 
 _COLUMNS = {"image": np.int32, "y": np.int32, "x": np.int32, "label": np.int32, "split": np.uint8}
 _CHUNK_ROWS, _BATCH_ROWS = 1 << 16, 1 << 20
@@ -92,7 +92,7 @@ class PatchSet(Store):
         if not member.has_mask:
             return replace(cube, facts=facts, labels=None)
         if self["target"] != "center":
-            return with_stored_labels(replace(cube, facts=facts), self.path / "labels" / str(member.number))
+            return with_stored_labels(replace(cube, facts=facts), self.path / "truth" / str(member.number))
         if facts.by_name:
             facts = replace(facts, by_name=False, class_names=by_id(self["class_names"]))
         return replace(cube, facts=facts, labels=lambda: self.planes(member)[0])
@@ -176,6 +176,15 @@ def write_index(folder: Path, cubes: Iterable[Indexed], folds: int) -> list[dict
             flush()
     flush()
     return members
+
+
+def write_truth(folder: Path, cubes: Sequence[Cube]) -> None:
+    """A tile's row cannot hold its mask, so the cubes' masks and polygons are kept beside the rows."""
+    write_group(folder / "truth")
+    for number, cube in enumerate(cubes):
+        if cube.labels:
+            write_group(folder / "truth" / str(number))
+            write_labels_of(cube, folder / "truth" / str(number))
 
 
 def write_copies(

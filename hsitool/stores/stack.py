@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -60,14 +61,37 @@ class Stack(Cube):
     def sweep(self, *arguments: Any, **options: Any) -> Facts:
         self.refuse()
 
+    def cubes(self) -> Sequence[Cube]:
+        """They are read only when asked, so the stack must be `fingerprinted`."""
+        return self._cubes
+
+    @cached_property
+    def _cubes(self) -> list[Cube]:
+        def lazily(number: int, picture: Picture) -> Cube:
+            assert picture.size
+            return Cube(
+                self.path,
+                (self.shape[0], *picture.size),
+                self.dtype,
+                lambda window: self.values(number)[:, *window.slices],
+                self._facts_of(picture),
+                self.identity,
+                self.files,
+                labels=self.mask and partial(self.mask, number),
+            )
+
+        return [lazily(number, picture) for number, picture in enumerate(self.listed)]
+
+    def _facts_of(self, picture: Picture) -> Facts:
+        return replace(self.facts, **{key: value for key, value in vars(picture).items() if key != "size"})
+
     def cube(self, number: int) -> Cube:
         """One picture, in memory and fingerprinted."""
         picture = self.listed[number]
         alone = (self.alone or self.values)(number)
         values = self.decode(alone)
         labels = self.mask(number) if self.mask else None
-        own = {key: value for key, value in vars(picture).items() if key != "size"}
-        facts = replace(self.facts, **own | {"fingerprint": picture.fingerprint or _fingerprint(alone)})
+        facts = self._facts_of(replace(picture, fingerprint=picture.fingerprint or _fingerprint(alone)))
         return Cube(
             self.path / picture.name,
             values.shape,
@@ -138,12 +162,7 @@ class StackStore(Store):
     kind = "stack"
 
     def stack(self) -> Stack:
-        texts = [self.read(f"pictures/{key}").tolist() for key in _TEXTS]
-        parts, sizes = self.read("pictures/part").tolist(), self.read("pictures/size")
-        listed = [
-            Picture(name, subject or None, image_class or None, None if part < 0 else part, fingerprint, (*size,))
-            for name, subject, image_class, fingerprint, part, size in zip(*texts, parts, sizes.tolist(), strict=True)
-        ]
+        listed, sizes = read_pictures(self), self.read("pictures/size")
         pixels = RowReader(self, "pixels", sizes)
         masks = RowReader(self, "masks", sizes) if self["labelled"] else None
         return Stack(
@@ -188,7 +207,7 @@ def write_stack(folder: Path, recipe: Recipe, stack: Stack, change: Callable[[Cu
     masks.flush()
     if invalid:
         progress.log.warning(f"{stack.facts.name}: {invalid:,} values are invalid (NaN)")
-    _write_columns(folder / "pictures", listed)
+    write_pictures(folder, listed)
     facts = _with_fingerprint(_shared(stack.facts, [*outcomes.values()]), listed)
     attributes = {"facts": facts.save(folder), "labelled": stack.mask is not None, "invalid_values": invalid}
     recipe.seal(folder, StackStore.kind, attributes | {"unreadable": unreadable})
@@ -205,8 +224,17 @@ def _shared(before: Facts, outcomes: Sequence[Facts]) -> Facts:
     return replace(facts, earlier_sizes=[]) if len(outcomes) > 1 else facts
 
 
-def _write_columns(group: Path, listed: Sequence[Picture]) -> None:
-    text = np.dtypes.StringDType()
+def read_pictures(store: Store) -> list[Picture]:
+    texts = [store.read(f"pictures/{key}").tolist() for key in _TEXTS]
+    parts, sizes = store.read("pictures/part").tolist(), store.read("pictures/size").tolist()
+    return [
+        Picture(name, subject or None, image_class or None, None if part < 0 else part, fingerprint, (*size,))
+        for name, subject, image_class, fingerprint, part, size in zip(*texts, parts, sizes, strict=True)
+    ]
+
+
+def write_pictures(folder: Path, listed: Sequence[Picture]) -> None:
+    group, text = folder / "pictures", np.dtypes.StringDType()
     columns = {key: np.array([getattr(picture, key) or "" for picture in listed], text) for key in _TEXTS}
     columns["part"] = np.array([-1 if picture.part is None else picture.part for picture in listed], np.int8)
     columns["size"] = np.array([picture.size for picture in listed], np.int64)
