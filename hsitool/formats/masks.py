@@ -1,19 +1,25 @@
-"""Label masks and split masks, from any format that holds an image."""
+"""Label masks and split masks, from polygons or any format that holds an image."""
 
+import re
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hsitool.algorithms.polygons import Polygons
 from hsitool.algorithms.resampling import framed
 from hsitool.algorithms.windows import Window
 from hsitool.errors import HsiError, by, reading
 from hsitool.formats.axes import Hint, settle_axes
+from hsitool.formats.polygons import SUFFIXES, check_on_image, read_polygons
 from hsitool.formats.raster import Oriented, Raster, Request
 from hsitool.formats.readers import read_raster
+from hsitool.stores.cube import Cube
 from hsitool.stores.facts import Facts
 from hsitool.stores.outputs import digest, stamp
+from hsitool.stores.slide import Slide, check_plane, truth_at
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,13 @@ class Mask:
     zero: str | None
     history: list[dict[str, Any]] = field(default_factory=list)
     framing: tuple[str, ...] = ()  # what makes it fit a cropped or resized image
+    polygons: Polygons | None = None  # which have no `shape` until they follow an image
 
     @classmethod
     def open(cls, path: Path, var: tuple[str, ...] = ()) -> "Mask":
+        if path.suffix.lower() in SUFFIXES:
+            polygons, names = read_polygons(path)
+            return cls(path, var, (0, 0), stamp([path]), (path,), names, None, polygons=polygons)
         raster = read_raster(path, Request(2, var))
         shape = Oriented(raster, _axes(path, raster)).shape[1:]
         identity = digest([stamp(raster.files), var])
@@ -39,7 +49,21 @@ class Mask:
         return cls(path, var, shape, identity, tuple(raster.files), raster.class_names, zero)
 
     def following(self, facts: Facts, shape: tuple[int, ...]) -> "Mask":
-        """For an image of `shape`: a mask of a size that it once had is cropped and resized as it was."""
+        """For an image of `shape`: a mask of a size that it once had is cropped and resized as it was.
+
+        Polygons are always in the pixels of the original. For a slide, `shape` is that of its finest level.
+        """
+        if polygons := self.polygons:
+            if any(self.shape):
+                return self
+            sizes = [*facts.earlier_sizes, [*shape[-2:]]]
+            check_on_image(self.path, polygons, facts.original, tuple(sizes[0]))
+            for text, (old, new) in zip(facts.framing, pairwise(sizes), strict=True):
+                if crop := re.match(r"crop (\d+):\d+,(\d+)", text):
+                    polygons = polygons.mapped((int(crop[1]), int(crop[2])), (1, 1))
+                else:
+                    polygons = polygons.mapped((0, 0), (new[0] / old[0], new[1] / old[1]))
+            return replace(self, shape=(shape[-2], shape[-1]), polygons=polygons)
         if [*self.shape] not in facts.earlier_sizes:
             return self
         since = facts.framing[facts.earlier_sizes.index([*self.shape]) :]
@@ -63,7 +87,33 @@ class Mask:
 
     def read(self) -> np.ndarray:
         """Integer (y, x) ids. NaN and no-data become -1."""
+        if self.polygons:
+            check_plane(self.path, self.shape)
+            return self.at(np.arange(self.shape[0]), np.arange(self.shape[1]))
         return framed(self._read_whole(), self.framing)
+
+    def at(self, rows: np.ndarray, columns: np.ndarray, downsample: float = 1.0) -> np.ndarray:
+        """The ids where these rising rows and columns cross, whose pixels are `downsample` times as wide as its own."""
+        return truth_at(self.polygons or self.read, rows, columns, downsample)
+
+    def attached(self, cube: Cube) -> Cube:
+        """The cube with these labels. Its other facts, and its identity, are the caller's to change."""
+        cube = replace(cube, facts=replace(cube.facts, by_name=self.polygons is not None))
+        mask = self.fitted(cube.path, cube.facts, cube.full_shape if isinstance(cube, Slide) else cube.shape)
+        return (
+            cube.with_truth(mask.polygons or mask.read) if isinstance(cube, Slide) else replace(cube, labels=mask.read)
+        )
+
+    def is_that_of(self, cube: Cube) -> bool:
+        """Whether these are the labels that a cube or slide carries."""
+        truth = cube.truth if isinstance(cube, Slide) else cube.labels
+        if not truth or (self.polygons and self.class_names != cube.facts.class_names):
+            return False
+        if isinstance(truth, Polygons):
+            ours = self.polygons
+            return bool(ours and np.array_equal(ours.edges, truth.edges) and np.array_equal(ours.ids, truth.ids))
+        size = cube.full_shape if isinstance(cube, Slide) else cube.shape
+        return np.array_equal(self.following(cube.facts, size).read(), truth())
 
     def _read_whole(self) -> np.ndarray:
         raster = read_raster(self.path, Request(2, self.var))

@@ -14,6 +14,8 @@ READERS = {
     ".mat": "matlab",
     ".tif": "tiff",
     ".tiff": "tiff",
+    ".svs": "tiff",
+    ".btf": "tiff",
     ".png": "pictures",
     ".jpg": "pictures",
     ".jpeg": "pictures",

@@ -1,6 +1,8 @@
 """TIFF: a page a band, samples a pixel, or the axes that OME and ImageJ declare."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,8 @@ import tifffile
 
 from hsitool.errors import HsiError, by
 from hsitool.formats.raster import Mapped, Raster, Request
+
+_MOST_PYRAMID_BYTES = 1 << 30
 
 
 def _raise_damage(record: logging.LogRecord) -> bool:
@@ -17,19 +21,28 @@ def _raise_damage(record: logging.LogRecord) -> bool:
     return False
 
 
-def read(path: Path, request: Request) -> Raster:
+@contextmanager
+def opened(path: Path) -> Iterator[tifffile.TiffFile]:
     tifffile.logger().addFilter(_raise_damage)
     try:
         with tifffile.TiffFile(path) as file:
-            return _read_series(path, file)
+            yield file
     finally:
         tifffile.logger().removeFilter(_raise_damage)
 
 
+def read(path: Path, request: Request) -> Raster:
+    with opened(path) as file:
+        return _read_series(path, file)
+
+
 def _read_series(path: Path, file: tifffile.TiffFile) -> Raster:
     series = file.series[0]
-    if file.is_svs or series.is_pyramidal:
-        raise HsiError(f"{path} is a whole-slide image, which is not supported. Export a region as a plain TIFF.")
+    if (file.is_svs or series.is_pyramidal) and series.nbytes > _MOST_PYRAMID_BYTES:
+        raise HsiError(
+            f"{path} is a pyramid of {by(series.shape)} {series.dtype}, too large to read whole, and only 8-bit RGB "
+            "slides are read by tiles. Export a region as a plain TIFF, or a mask as polygons."
+        )
     alike = [other for other in file.series if other.shape == series.shape]
     if len(alike) > 1 and series.ndim == 2:  # pages that were appended one by one
         return Raster(np.stack([page.asarray() for page in alike]), [path], "byx")
