@@ -11,6 +11,7 @@ from hsitool.formats.axes import AXES, Hint, settle_axes
 from hsitool.formats.masks import Mask
 from hsitool.formats.raster import Oriented, Request
 from hsitool.formats.readers import read_raster
+from hsitool.formats.slides import open_slide
 from hsitool.formats.study import Row, is_table, read_study
 from hsitool.formats.wavelengths import Wavelengths, read_wavelengths, wavelengths_file
 from hsitool.stores.cube import Cube, CubeStore
@@ -65,7 +66,7 @@ class Source:
         mask = Mask.open(Path(labels), self.variables) if labels else None
         wavelengths = None if self.wavelengths is None else read_wavelengths(self.wavelengths)
         hint = hint or Hint()
-        if mask:
+        if mask and not mask.polygons:
             hint = replace(hint, height=mask.shape[0], width=mask.shape[1])
         if wavelengths:
             hint = replace(hint, bands=len(wavelengths))
@@ -100,6 +101,8 @@ class Source:
         return self._open_image(path, hint, must_match=False)
 
     def _open_image(self, path: Path, hint: Hint, *, must_match: bool) -> Cube:
+        if slide := open_slide(path):
+            return slide
         if peek(path):
             return CubeStore.open(path).cube()
         if is_table(path):
@@ -157,11 +160,9 @@ def amend(cube: Cube, **facts: Any) -> Cube:
 
 
 def with_labels(cube: Cube, mask: Mask | None) -> Cube:
-    if mask:
-        mask = mask.fitted(cube.path, cube.facts, cube.shape)
+    cube = mask.attached(cube) if mask else replace(cube, labels=None, facts=replace(cube.facts, by_name=False))
     return replace(
         cube,
-        labels=mask.read if mask else None,
         facts=replace(
             cube.facts, class_names=mask.class_names if mask else {}, zero=(mask and mask.zero) or cube.facts.zero
         ),
