@@ -60,7 +60,9 @@ def write_slide(name="slide", factor=1, pixel_size_um=0.5, **options):
 def test_a_classifier_gives_each_picture_of_a_stack_its_plain_forward(model, device):
     side = max(16, REGISTRY[model].forms["class"].smallest)
     patches = hsitool.patchify(write_stack(count=24, shape=(side, side)))
-    trained = train(patches, model, device=device, epoch_size=8, batch_size=2 if side > 16 else 4, epochs=1 + (device == "cuda"))
+    trained = train(
+        patches, model, device=device, epoch_size=8, batch_size=2 if side > 16 else 4, epochs=1 + (device == "cuda")
+    )
     [prediction] = hsitool.predict_test_part(trained, device=device)
     x = torch.from_numpy(np.load("stack.npz")["images"]).permute(0, 3, 1, 2).float()
     with torch.no_grad():
@@ -82,7 +84,9 @@ def test_a_segmenter_in_blocks_gives_its_plain_forward_on_the_whole_image(model,
         expected = network(torch.from_numpy(other)[None])[0].softmax(0).numpy()
     expected[:, 1, 1] = np.nan
     # A tie between two maxima can fall either way, and SegNet then moves a value.
-    assert np.isclose(array(prediction), expected, atol=1e-4, equal_nan=True).mean() > (0.999 if model == "segnet" else 1 - 1e-9)
+    assert np.isclose(array(prediction), expected, atol=1e-4, equal_nan=True).mean() > (
+        0.999 if model == "segnet" else 1 - 1e-9
+    )
 
 
 def test_overlapping_tiles_are_blended_without_seams_whatever_the_blocks(monkeypatch):
@@ -90,7 +94,9 @@ def test_overlapping_tiles_are_blended_without_seams_whatever_the_blocks(monkeyp
     trained = train(hsitool.patchify(source, target="mask", size=32), "epscgan", "mask", epoch_size=2)
     monkeypatch.setattr(predictor, "BLENDED_SIDE", 64)
     # Its answer for a tile is that tile's mean, so unblended tiles would meet in steps.
-    monkeypatch.setattr(Predictor, "_dense", lambda self, x: torch.tensor([x.mean(), 0, 0])[:, None, None].expand(3, *x.shape[1:]))
+    monkeypatch.setattr(
+        Predictor, "_dense", lambda self, x: torch.tensor([x.mean(), 0, 0])[:, None, None].expand(3, *x.shape[1:])
+    )
     ramp = write_scene("ramp", np.broadcast_to(np.linspace(-2, 2, 400, dtype="f4"), (3, 64, 400)), np.ones((64, 400)))
     whole = array(hsitool.predict(ramp, model=trained))
     assert np.ptp(whole[0]) > 0.6 and abs(np.diff(whole[0])).max() < 0.02
@@ -246,10 +252,10 @@ def test_a_segmenter_paints_a_slides_tissue_into_a_pyramid_that_is_scored_on_one
     patches = hsitool.patchify(write_slide(), target="mask", size=40, pixel_size=1, fractions="100,0,0")
     trained = train(patches, target="mask", epoch_size=160)
     monkeypatch.setattr(canvas, "_SHARD_VALUES", 1)
-    monkeypatch.setattr(canvas, "MOST_POINTS", 100_000)
+    monkeypatch.setattr(canvas, "MOST_POINTS", 150_000)
     prediction = hsitool.predict(write_slide("new", 3, 1, seed=5), model=trained)
     levels = [array(prediction, f"labels/classes/{level}") for level in range(3)]
-    assert levels[0].shape == (1152, 1920) and attributes(prediction)["level"] == 2 + 0 * len(levels)
+    assert levels[0].shape == (1152, 1920) and attributes(prediction)["level"] == 2
     np.testing.assert_array_equal(levels[2], levels[0][::4, ::4])
     assert (levels[0][800:] == 255).all() and np.isnan(array(prediction, "2")[:, 200:]).all()
     assert (levels[0][400:750, :1500] == 1).mean() > 0.95 and (levels[0][:370, :1500] == 0).mean() > 0.95

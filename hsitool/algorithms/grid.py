@@ -22,7 +22,10 @@ def middles(shape: tuple[int, ...], stride: int) -> Points:
 
 def at(plane: np.ndarray, stride: int, points: Points) -> np.ndarray:
     """The values of the cells that hold these pixels."""
-    return plane[points[0] // stride][:, points[1] // stride]
+    for axis, along in enumerate(points):
+        if stride > 1 or len(along) < plane.shape[axis]:  # otherwise they are all there is
+            plane = plane.take(along // stride, axis)
+    return plane
 
 
 def tile(row: int, column: int, stride: int, size: int) -> Window:

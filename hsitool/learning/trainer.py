@@ -114,8 +114,9 @@ class Trainer:
             fused=True,
             capturable=on_cuda,
         )
-        can_share = isinstance(network, PatchNetwork) and not schedule.augment
-        shared = SharedStep(network, pool.values, batch_size) if can_share else None
+        shared = None
+        if isinstance(network, PatchNetwork) and not schedule.augment:
+            shared = SharedStep(network, pool.values, batch_size)
 
         def step(samples: Tensor) -> Tensor:
             optimizer.zero_grad()

@@ -63,7 +63,11 @@ def _build(store: ModelStore, classes: int, size: int) -> Network:
             "Install the package that adds it, or upgrade hsitool."
         )
     with seeded(0):
-        return REGISTRY[store["architecture"]].build(store["bands"], classes, size, **store["options"])
+        return (
+            REGISTRY[store["architecture"]]
+            .forms[store["target"]]
+            .build(store["bands"], classes, size, **store["options"])
+        )
 
 
 def _read_weights(store: ModelStore) -> dict[str, Tensor]:

@@ -17,15 +17,22 @@ def import_cube(source: Source | PathLike, **where: Unpack[Where]) -> Path:
     A blank or dark frame that its table names becomes a store of its own, which all its cubes share.
     """
     source = as_source(source)
-    cube = source.open()
+    return import_opened(source, source.open(), **where)
+
+
+def import_opened(source: Source, cube: Cube, **where: Unpack[Where]) -> Path:
     references = {
         key: source.open_reference(cube.facts.links[key], cube) for key in REFERENCES if key in cube.facts.links
     }
-    beside = Path(output).parent if (output := where.get("output")) else where.get("out_dir")
-    links = cube.facts.links | {key: _share(reference, beside) for key, reference in references.items()}
+    links = cube.facts.links | {key: _share(reference, beside(where)) for key, reference in references.items()}
     cube = replace(cube, facts=replace(cube.facts, links=links))
     recipe = Recipe("import", 1, [cube, *references.values()], {}, as_given([(source, cube)], source.flags))
     return rewrite(recipe, cube, **where)
+
+
+def beside(where: Where) -> PathLike | None:
+    """The folder for what an output needs."""
+    return Path(output).parent if (output := where.get("output")) else where.get("out_dir")
 
 
 def _share(reference: Cube, out_dir: PathLike | None) -> Path:

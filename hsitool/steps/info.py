@@ -7,18 +7,19 @@ from typing import Any
 
 from hsitool.algorithms.splits import PARTS, count_classes
 from hsitool.formats.sources import Source, as_source
+from hsitool.stores.slide import Slide
 from hsitool.stores.stack import Stack
 from hsitool.stores.store import PathLike, peek
 
 _SHOWN = {
     "cube": ("invalid_values",),
     "stack": ("invalid_values",),
-    "patch set": ("size", "target", "split", "folds", "classes", "class_names", "zero"),
+    "patch set": ("size", "target", "stride", "split", "folds", "classes", "class_names", "zero"),
     "model": (
-        *("architecture", "options", "size", "bands", "wavelengths_nm", "pixel_size_um", "preprocessing"),
+        *("architecture", "options", "size", "target", "bands", "wavelengths_nm", "pixel_size_um", "preprocessing"),
         *("classes", "class_names", "zero", "fold", "folds"),
     ),
-    "prediction": ("shape", "classes", "class_names", "no_data", "planes"),
+    "prediction": ("shape", "stride", "pictures", "classes", "class_names", "no_data", "planes"),
     "explanation": ("architecture", "classes", "class_names", "samples", "decisive", "view_weights"),
     "scores": ("scores",),
 }
@@ -33,12 +34,17 @@ def info(source: Source | PathLike) -> dict[str, Any]:
         cube = source.open()
         found |= {"shape": list(cube.shape), "bands": cube.shape[0], "dtype": cube.dtype.name} | asdict(cube.facts)
         found |= {key: str(path) for key, path in found.pop("links").items()}
-        found["labels"] = count_classes(cube.labels()) if cube.labels else None
+        if isinstance(cube, Slide):
+            found |= {"levels": [list(level.shape) for level in cube.pyramid.levels], "labelled": bool(cube.labels)}
+        else:
+            found["labels"] = count_classes(cube.labels()) if cube.labels else None
         if isinstance(cube, Stack):
             found |= _of_stack(cube)
     if images := stored.get("cubes") or stored.get("images"):
         found["images"] = len(images)
-        found["pixels"] = {part: sum(image["counts"][part] for image in images) for part in PARTS}
+        found["pixels" if stored["target"] == "center" else "tiles"] = {
+            part: sum(image["counts"][part] for image in images) for part in PARTS
+        }
     keys = (*_SHOWN.get(found["kind"], ()), "format_version", "recipe", "history")
     return found | {key: stored[key] for key in keys if key in stored}
 

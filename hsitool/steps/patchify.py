@@ -10,7 +10,7 @@ import numpy as np
 
 from hsitool import progress
 from hsitool.algorithms.splits import PARTS, TEST, TRAIN
-from hsitool.errors import HsiError, UsageError, check_choice, listing
+from hsitool.errors import HsiError, Incomplete, UsageError, check_choice, listing
 from hsitool.formats.axes import AXES, Hint
 from hsitool.formats.masks import Mask
 from hsitool.formats.sources import Source, amend, as_given, facts_in, sources, with_labels
@@ -18,6 +18,7 @@ from hsitool.formats.study import Row, is_table
 from hsitool.progress import log
 from hsitool.steps import studies
 from hsitool.steps.classes import settle_classes
+from hsitool.steps.import_cube import beside, import_opened
 from hsitool.steps.materialize import write_patches
 from hsitool.steps.splitting import METHODS, ONLY_FOLDS, Plan, Splitter, parse_folds, parse_fractions
 from hsitool.steps.tiling import PATCH_SIZE, TARGETS, Tally, Tiling, check_sizes, choose_target
@@ -64,13 +65,13 @@ def patchify(
     items = cubes if isinstance(cubes, Sequence) and not isinstance(cubes, str) else [cubes]
     given = [source for item in items for source in ([item] if isinstance(item, Source) else sources(item))]
     opened, mask = _gather(given, labels, split_mask, pixel_size, allow_missing)
-    study = [cube for _, cube in opened]
+    study = [_stored(source, cube, beside(where)) for source, cube in opened]
     check_sizes(chosen_target := choose_target(target, study), size, stride)
     size = size or (PATCH_SIZE if chosen_target == "center" else None)
     if fractions and not split and any(picture.part is not None for cube in study for picture in cube.pictures):
         raise UsageError("the study table's `split` column is the whole split. Leave out --fractions, or add --split.")
-    options = {"size": size, "target": chosen_target, "zero": zero, "split": split, "fractions": shares, "folds": folds}
-    options |= {"stride": stride, "pixel_size": pixel_size}
+    options: dict[str, Any] = {"size": size, "target": chosen_target, "stride": stride, "pixel_size": pixel_size}
+    options |= {"zero": zero, "split": split, "fractions": shares, "folds": folds}
     options |= {"max_per_class": max_per_class, "seed": seed, "materialize": materialize}
     inputs: list[Input] = [*study, *([mask] if mask else [])]
     typed = as_given(opened, ("axes", "var", "subject_from"))
@@ -151,6 +152,16 @@ def _gather(
                 f"{cube.path} has {mismatch[0]}, but {model.path} has {mismatch[1]}. A study's cubes must be alike."
             )
     return sorted(zip(given, cubes, strict=True), key=lambda pair: pair[1].facts.original), mask
+
+
+def _stored(source: Source, cube: Cube, out_dir: PathLike | None) -> Cube:
+    """Loose pictures are imported, so that training need not decode them, and their classes and subjects are fixed."""
+    if not isinstance(cube, Stack) or cube.identity == cube.recipe:
+        return cube
+    try:
+        return Source(import_opened(source, cube, out_dir=out_dir)).open()
+    except Incomplete as error:  # what it lacks is refused later
+        return Source(error.path).open()
 
 
 def _at_one_level(cubes: list[Cube], pixel_size: float | None) -> list[Cube]:

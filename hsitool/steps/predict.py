@@ -22,6 +22,7 @@ from hsitool.steps.ensemble import Ensemble, Models
 from hsitool.steps.painting import Painter
 from hsitool.steps.patchify import as_read, open_member
 from hsitool.steps.prepare import prepared
+from hsitool.steps.rewrite import check_complete
 from hsitool.steps.tiling import check_grid
 from hsitool.stores.cube import Cube
 from hsitool.stores.model import ModelStore
@@ -184,6 +185,7 @@ def _predict(
             "facts": facts.save(folder),
             "shape": canvas.shape,
             "image_shape": known.shape[1:],
+            "original_shape": known.full_shape if isinstance(known, Slide) else known.shape[1:],
             "stride": step,
             "level": canvas.scored_level,
             "downsample": known.downsample if isinstance(known, Slide) else None,
@@ -197,7 +199,7 @@ def _predict(
         attributes |= {"class_names": ensemble.class_names, "zero": ensemble.zero}
         recipe.seal(folder, Prediction.kind, attributes, ome)
 
-    return make(recipe, cube.facts.name, build, **where)
+    return check_complete(make(recipe, cube.facts.name, build, **where), cube)
 
 
 def _stride(ensemble: Ensemble, cube: Cube, given: int | None) -> int | None:

@@ -19,6 +19,7 @@ from hsitool.steps.selection import Given
 from hsitool.stores import images
 from hsitool.stores.cube import Cube, Edit
 from hsitool.stores.outputs import Recipe, Where
+from hsitool.stores.slide import Slide
 from hsitool.stores.stack import Stack
 from hsitool.stores.store import PathLike
 
@@ -154,6 +155,8 @@ def _cropped(cube: Cube, crop: Window) -> Cube:
     if crop.shape == cube.shape[1:]:
         return cube
     log.info("{}: keeping rows {}:{} and columns {}:{} of {}".format(cube.facts.name, *crop, by(cube.shape[1:])))
+    if isinstance(cube, Slide):
+        return cube.cropped(crop)
     view = _reframed(cube, crop.shape, resampling.crop_text(crop))
     return replace(view, fetch=lambda window: cube.read(window.moved(crop.top, crop.left)))
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
 from hsitool.errors import HsiError, listing
 from hsitool.formats.masks import Mask
 from hsitool.formats.sources import REFERENCES
@@ -81,5 +79,5 @@ def check_current(cube: Cube, row: Row, var: tuple[str, ...], *, has_own_labels:
     mask = row.file("labels")
     if has_own_labels or not (cube.history and cube.labels and mask and mask.exists()):
         return
-    if not np.array_equal(Mask.open(mask, var).following(cube.facts, cube.shape).read(), cube.labels()):
+    if not Mask.open(mask, var).is_that_of(cube):
         raise HsiError(f"{mask} has changed since {cube.path} was made. Add --labels {row.table} to use it.")

@@ -155,5 +155,7 @@ class Tiling:
             return codes
         side = max(self.size, self.stride_of(cube))
         points, square = grid.middles(cube.shape, self.stride_of(cube)), np.ones((side, side), np.uint8)
-        holds = np.array([grid.at(cv2.dilate(np.uint8(codes == p), square), 1, points) for p in range(TRAIN, TEST + 1)])
+        holds = np.array(
+            [grid.at(cv2.dilate((codes == p).astype(np.uint8), square), 1, points) for p in range(TRAIN, TEST + 1)]
+        )
         return np.where(holds.sum(0) == 1, holds.argmax(0) + TRAIN, 0)

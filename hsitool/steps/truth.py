@@ -90,11 +90,10 @@ class Case:
             return None if self.is_mask_dropped else self.prediction.plane("truth")
         if self.prediction.is_stack:
             raise HsiError(f"{self.facts.name} is a stack, which keeps its own labels. Predict a labelled one instead.")
-        shape, downsample = tuple(self.prediction["image_shape"]), self.prediction["downsample"]
-        mask = self.mask if downsample else self.mask.following(self.facts, shape)
-        if not downsample:
-            mask.check_fits(self.prediction.path, shape)
-        return mask.at(*self.prediction.points, downsample or 1)
+        shape, downsample = tuple(self.prediction["original_shape"]), self.prediction["downsample"] or 1
+        mask = self.mask.following(self.facts, shape)
+        mask.check_fits(self.prediction.path, shape)
+        return mask.at(*self.prediction.points, downsample)
 
     def _labels(self) -> np.ndarray:
         prediction, known, truth = self.prediction, self.prediction.class_names, self._truth()
@@ -102,9 +101,9 @@ class Case:
             pictures: Sequence[Picture | Facts] = prediction.pictures if prediction.is_stack else [self.facts]
             ids = np.array([self._id(picture.name, picture.image_class) for picture in pictures], np.int32)
             return ids.repeat(math.prod(prediction.shape) // len(ids)).reshape(prediction.shape)
-        declared = self.mask or self.facts
+        declared, by_name = self.mask or self.facts, bool(self.mask.polygons) if self.mask else self.facts.by_name
         for id_, name in declared.class_names.items():
-            if declared.by_name:
+            if by_name:
                 self._id(self.facts.name, name)
             elif known.get(id_, name).casefold() != name.casefold():
                 raise HsiError(
@@ -115,7 +114,7 @@ class Case:
         if not zero and (truth == 0).any():
             raise HsiError(f"the labels of {self.facts.name} hold 0, which the model's masks did not. {ASK_ZERO}")
         labels = without_unlabelled(truth, zero)
-        return renumbered(labels, declared.class_names, known) if declared.by_name else labels
+        return renumbered(labels, declared.class_names, known) if by_name else labels
 
     def scorable(self) -> np.ndarray:
         """The labelled pixels that the model has not seen."""

@@ -10,7 +10,7 @@ import numpy as np
 from hsitool.algorithms.grid import MOST_POINTS
 from hsitool.algorithms.windows import Window, tiles
 from hsitool.stores import images
-from hsitool.stores.store import create_array
+from hsitool.stores.store import create_array, write_array, write_group
 
 _SHARD_VALUES, _CHUNK, _SMALLEST_LEVEL = 1 << 25, 256, 512
 
@@ -41,9 +41,8 @@ class Canvas:
             for level in range(1 + max(1, math.ceil(math.log2(max(shape) / _SMALLEST_LEVEL)))):
                 self._levels.append(self._create_level(level, side))
         self.blocks = tiles(shape, images.shard_shape(self._levels[0][0]))
-        self.levels = len(self._levels)
         small = (n for n, (_, classes) in enumerate(self._levels) if math.prod(classes.shape) <= MOST_POINTS)
-        self.scored_level = next(small, 0)
+        self.scored_level = next(small, len(self._levels) - 1)
 
     def _create_level(self, level: int, side: int) -> tuple[Any, Any]:
         count, shape = self.shape[0], tuple(math.ceil(length / 2**level) for length in self.shape[1:])
@@ -85,7 +84,7 @@ class Canvas:
 
         It returns the OME metadata.
         """
-        painted, side = self._painted, self.blocks[0].shape
+        painted = self._painted
         for fine, coarse in zip(self._levels, self._levels[1:], strict=False):
             side = images.shard_shape(coarse[0])
             cells = {(block.top // side[0] // 2, block.left // side[1] // 2) for block in painted}
@@ -97,9 +96,13 @@ class Canvas:
                         under = Window(*(2 * end for end in part.moved(block.top, block.left))).clipped(source.shape)
                         values[..., *part.slices] = source[..., *under.slices][..., ::2, ::2]
                     target[..., *block.slices] = values
-        scales = [scale * 2**level for level in range(self.levels)]
+        scales = [scale * 2**level for level in range(len(self._levels))]
         if isinstance(classes := self._levels[0][1], np.ndarray):
-            self.unclassified, planes = int(np.count_nonzero(classes == self._codes[-1])), {"classes": classes} | planes
-        pyramids = {} if "classes" in planes else {"classes": scales}
-        images.write_labels(self._folder, planes, pixel_size_um, scales[self.scored_level], pyramids)
+            self.unclassified = int(np.count_nonzero(classes == self._codes[-1]))
+            images.write_labels(self._folder, {"classes": classes} | planes, pixel_size_um, scale)
+        else:  # OME wants a label image at every level, and these are of one
+            images.describe_labels(self._folder, ["classes"], pixel_size_um, scales)
+            write_group(self._folder / "scoring")
+            for name, plane in planes.items():
+                write_array(self._folder / "scoring" / name, plane, ("y", "x"))
         return images.multiscales("cyx", pixel_size_um, scales)

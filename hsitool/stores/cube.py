@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hsitool import progress
+from hsitool.algorithms import grid
 from hsitool.algorithms.fingerprint import Fingerprint
 from hsitool.algorithms.windows import Window, extended, tiles
 from hsitool.errors import reading
@@ -59,7 +60,7 @@ class Cube:
     def labels_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The labels where these rows and columns cross. Both rise, and lie in the image."""
         assert self.labels
-        return self.labels()[np.ix_(rows, columns)]
+        return grid.at(self.labels(), 1, (rows, columns))
 
     def tissue_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Likewise, what is not a slide's glass."""

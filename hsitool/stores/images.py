@@ -61,19 +61,15 @@ def multiscales(axes: str, pixel_size_um: float | None, scales: Sequence[float] 
     return {"version": "0.5", "multiscales": [image]}
 
 
-def write_labels(
-    folder: Path,
-    planes: Mapping[str, np.ndarray],
-    pixel_size_um: float | None,
-    scale: float = 1,
-    written: Mapping[str, Sequence[float]] | None = None,
-) -> None:
-    """`written` names label images whose arrays are there already, with their scales."""
-    scales = {**(written or {}), **{name: [scale] for name in planes}}
-    if scales:
-        write_group(folder / "labels", {"ome": {"version": "0.5", "labels": list(scales)}})
-    for name, own in scales.items():
-        ome = multiscales("yx", pixel_size_um, own) | {"image-label": {"source": {"image": "../../"}}}
-        write_group(folder / "labels" / name, {"ome": ome})
+def write_labels(folder: Path, planes: Mapping[str, np.ndarray], pixel_size_um: float | None, scale: float = 1) -> None:
+    describe_labels(folder, list(planes), pixel_size_um, [scale])
     for name, plane in planes.items():
         write_array(folder / "labels" / name / "0", plane, ("y", "x"))
+
+
+def describe_labels(folder: Path, names: list[str], pixel_size_um: float | None, scales: Sequence[float]) -> None:
+    if names:
+        write_group(folder / "labels", {"ome": {"version": "0.5", "labels": names}})
+    for name in names:
+        ome = multiscales("yx", pixel_size_um, scales) | {"image-label": {"source": {"image": "../../"}}}
+        write_group(folder / "labels" / name, {"ome": ome})

@@ -79,9 +79,8 @@ class Prediction(Store):
         """`classes`, `truth`, `split` or `reached`, if it is there."""
         if name not in self["planes"]:
             return None
-        return self._read(
-            f"labels/{name}/{self['level'] * (name == 'classes')}", Window(0, self.shape[0], 0, self.shape[1])
-        )
+        path = f"scoring/{name}" if self["downsample"] and name != "classes" else f"labels/{name}/{self['level']}"
+        return self._read(path, Window(0, self.shape[0], 0, self.shape[1]))
 
     def called(self) -> np.ndarray:
         classes = self.plane("classes")

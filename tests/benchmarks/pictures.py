@@ -27,7 +27,9 @@ def nuclei(part, folder):
     if part == "validation":
         data = {name: values[data["patient"] % 5 != 0] for name, values in data.items()}
     split = np.where(data["patient"] % 5 == (part == "validation"), "test", "train")
-    np.savez(folder / "nuclei.npz", images=data["images"], labels=data["cell_type"], subject=data["patient"], split=split)
+    np.savez(
+        folder / "nuclei.npz", images=data["images"], labels=data["cell_type"], subject=data["patient"], split=split
+    )
     return hsitool.patchify(hsitool.import_cube(folder / "nuclei.npz", out_dir=folder), out_dir=folder)
 
 
@@ -84,7 +86,9 @@ def main():
             for seed in range(arguments.seeds):
                 scores, seconds = score(patches, folder, arguments.device, seed=seed, **options)
                 figures = "  ".join(f"{key} {scores[key]:.4f}" for key in ("overall_accuracy", "macro_f1", "mean_iou"))
-                print(f"{name:14} seed {seed}  {figures}  of {scores['count']:,}, trained in {seconds:.0f} s", flush=True)
+                print(
+                    f"{name:14} seed {seed}  {figures}  of {scores['count']:,}, trained in {seconds:.0f} s", flush=True
+                )
 
 
 if __name__ == "__main__":
