@@ -20,6 +20,7 @@ _HOMES = {
     "predict_test_part": "steps.predict",
     "evaluate": "reports.evaluate",
     "explain": "steps.explain",
+    "mine_rules": "steps.mine_rules",
     "info": "steps.info",
     "show": "reports.show",
     "list_models": "steps.models",

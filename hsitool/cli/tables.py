@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hsitool.cli.messages import printable
@@ -15,6 +15,14 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def print_json_list(values: Iterable[Any]) -> None:
+    """A value a line, for a list that is too long to hold as text."""
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    sys.stdout.write("[")
+    sys.stdout.writelines(f"{',' if number else ''}\n  {encode(value)}" for number, value in enumerate(values))
+    print("\n]")
+
+
 def print_tables(*tables: Rows) -> None:
     """In a pipe the tables are one CSV, under all their columns."""
     if sys.stdout.isatty():
@@ -22,9 +30,14 @@ def print_tables(*tables: Rows) -> None:
             draw(rows)
         return
     rows = [row for table in tables for row in table]
-    writer = csv.DictWriter(sys.stdout, _columns(rows), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
+    columns = _columns(rows)
+    print_csv(columns, (map(row.get, columns) for row in rows))
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([cell if isinstance(cell, (float, int)) else _cell(cell) for cell in row] for row in rows)
 
 
 def _columns(rows: Rows) -> list[str]:

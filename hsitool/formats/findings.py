@@ -1,0 +1,105 @@
+"""Tables of findings, as CSV, xlsx or a zarr group of columns; and baskets, which list their items."""
+
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import zarr
+
+from hsitool.errors import HsiError, by, listing, reading
+from hsitool.formats.grids import Line, as_text, read_grid
+from hsitool.formats.zarr_arrays import MARKERS
+from hsitool.progress import log
+
+Columns = dict[str, list[str]]
+
+_MOST_TITLE_ROWS = 20
+_FOOTER = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|合计|总计|(#|\*|notes?:|source:).*")
+_OR_BASKETS = "or add --baskets if each row is a list of items"
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def folded(text: str) -> str:
+    """What is equal for two ways to type one word."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def read_baskets(path: Path) -> list[list[str]]:
+    baskets = [cells for _, cells in _lines(path)]
+    if all(len(cells) == 1 for cells in baskets):
+        log.warning(f"no row of {path} has two items. Separate them by commas, semicolons or tabs.")
+    return baskets
+
+
+def read_columns(path: Path) -> Columns:
+    if path.is_dir():
+        return _read_zarr(path)
+    lines = _lines(path)
+    filled = [len(cells) - cells.count("") for _, cells in lines]
+    half = max(filled) / 2
+    start = next((i for i, count in enumerate(filled[:_MOST_TITLE_ROWS]) if count > half), 0)
+    (number, headings), body = lines[start], lines[start + 1 :]
+    while body and _is_footer(body[-1][1], half):
+        log.info(f"{path}: line {body.pop()[0]} is a total or a note, and is left out")
+    body = [line for line in body if line[1] != headings]  # as where two files were joined
+    if not body:
+        raise HsiError(f"{path} has no rows under its headings on line {number}. Add some, {_OR_BASKETS}.")
+    columns: Columns = {}
+    for at in range(max(len(cells) for _, cells in lines[start:])):
+        values = [cells[at] if at < len(cells) else "" for _, cells in body]
+        name = tidy(headings[at]) if at < len(headings) else ""
+        if not name and not any(values):
+            continue
+        if not name and (at or not all(values)):  # pandas and R give their row numbers no heading
+            line = next(line for (line, _), value in zip(body, values, strict=True) if value)
+            raise HsiError(
+                f"{path} line {line} has a cell in column {at + 1}, which has no heading on line {number}. "
+                f"Add the heading, quote any cell with a comma, {_OR_BASKETS}."
+            )
+        if folded(name) in map(folded, columns):
+            raise HsiError(f"{path} line {number} has the heading `{name}` twice. Rename one, {_OR_BASKETS}.")
+        columns[name or "row"] = values
+    if 2 * sum(name in values for name, values in columns.items()) > len(columns):
+        raise HsiError(f"{path} line {number} holds values, not headings. Add a row of headings, {_OR_BASKETS}.")
+    if start:
+        log.info(f"{path}: the headings are on line {number}, and what is above them is left out")
+    return columns
+
+
+def _lines(path: Path) -> list[Line]:
+    lines = [line for line in read_grid(path) if not re.fullmatch("(?i)sep=.?", "".join(line[1]))]
+    if not lines:
+        raise HsiError(f"{path} is empty. Of a workbook, only the first sheet is read.")
+    return lines
+
+
+def _is_footer(cells: list[str], half: float) -> bool:
+    first, *rest = filter(None, cells)
+    found = _FOOTER.fullmatch(first)
+    return bool(found and not (found[3] and rest and len(rest) >= half))
+
+
+def _read_zarr(path: Path) -> Columns:
+    wanted = "A table is a CSV or xlsx file, or a zarr group of 1-D arrays of one length."
+    if not any((path / marker).exists() for marker in MARKERS):
+        raise HsiError(f"{path} is a folder. {wanted}")
+    with reading(path):
+        node = zarr.open(path, mode="r")
+        members = dict(sorted(node.members())) if isinstance(node, zarr.Group) else {}
+        arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
+        shapes = Counter(array.shape for array in arrays.values())
+        if len(arrays) < len(members) or len(shapes) != 1 or len(shape := next(iter(shapes))) != 1 or not shape[0]:
+            held = listing(f"{name} ({by(arrays[name].shape) if name in arrays else 'a group'})" for name in members)
+            raise HsiError(f"{path} holds {held or 'no columns'}. {wanted}")
+        return {name: [_cell(value) for value in np.asarray(array[...])] for name, array in arrays.items()}
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, np.floating):  # by way of text, or float32's 0.7 would be 0.69999…
+        value = float(str(value))
+    return as_text(value.decode() if isinstance(value, bytes) else value)

@@ -1,0 +1,137 @@
+"""Each subject's predicted class and class areas, beside that subject's findings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+
+from hsitool import progress
+from hsitool.algorithms.splits import TRAIN, VALIDATION, count_classes
+from hsitool.errors import HsiError, listing
+from hsitool.formats.findings import Columns, folded, tidy
+from hsitool.progress import log
+from hsitool.steps.items import is_id_heading
+from hsitool.steps.studies import refuse_missing
+from hsitool.stores.prediction import Prediction
+
+AREA_EDGES = [Decimal(edge) for edge in ("0.01", "0.25", "0.5", "0.75")]
+
+Areas = dict[str, float]  # pixels of each class
+
+
+def join(
+    table: Path, columns: Columns, predictions: Sequence[Prediction], key: str | None, allow_missing: bool
+) -> tuple[Columns, list[str]]:
+    """The rows that have a prediction, with `predicted` and the area columns and without the key; and those areas."""
+    classes, areas = _classes(predictions), _areas(predictions, allow_missing)
+    key = key or _find_key(table, columns, areas)
+    subjects = [tidy(cell) for cell in columns[key]]
+    rows = [row for row, subject in enumerate(subjects) if subject in areas]
+    if not rows:
+        raise HsiError(
+            f"the predictions are of {listing(areas)}, but `{key}` of {table} has {listing(subjects)}. "
+            "Make the ids equal (007 is not 7), or name another column with --subject-column."
+        )
+    # Nobody expects a prediction of the training subjects, unless another fold should have tested them.
+    runs = [prediction["run"] for prediction in predictions]
+    trained = {tidy(subject) for run in runs if not run["folds"] for subject in run["subjects"]}
+    lacking = [subject for subject in subjects if subject not in areas]
+    if unknown := sorted(areas.keys() - set(subjects)):
+        _refuse(f"{len(unknown)} predicted subjects have no row in {table}: {listing(unknown)}", allow_missing)
+    if lost := [subject or "(no id)" for subject in lacking if subject not in trained]:
+        _refuse(
+            f"{len(lost)} of the {len(subjects)} rows of {table} have no prediction: {listing(lost)}", allow_missing
+        )
+    if spent := [subject for subject in lacking if subject in trained]:
+        log.warning(f"{len(spent)} rows are left out, of training subjects with no prediction: {listing(spent)}")
+    log.info(
+        f"joined the predictions of {len({subjects[row] for row in rows})} subjects to {len(rows)} rows by `{key}`"
+    )
+
+    found = [areas[subjects[row]] for row in rows]
+    added = {"predicted": [max(classes, key=lambda name: area.get(name, 0)) if area else "" for area in found]}
+    for name in classes:
+        added[f"area_{name}"] = [f"{area.get(name, 0) / sum(area.values()):.12f}" if area else "" for area in found]
+    if taken := [name for name in columns if folded(name) in map(folded, added)]:
+        raise HsiError(f"{table} has the columns {listing(taken)}, which --predictions adds. Rename them.")
+    return {name: [cells[row] for row in rows] for name, cells in columns.items() if name != key} | added, [*added][1:]
+
+
+def _refuse(problem: str, allow_missing: bool) -> None:
+    if not allow_missing:
+        raise HsiError(f"{problem}. Check the ids and the earlier commands, or add --allow-missing to leave them out.")
+    log.warning(f"{problem}. They are left out.")
+
+
+def _names(prediction: Prediction) -> dict[int, str]:
+    return {class_id: prediction.class_names.get(class_id, str(class_id)) for class_id in prediction["classes"]}
+
+
+def _classes(predictions: Sequence[Prediction]) -> list[str]:
+    """The folds of one group may each lack a class, but groups must agree."""
+    groups: dict[str, dict[int, str]] = defaultdict(dict)
+    for prediction in predictions:
+        groups[prediction["run"]["group"]] |= _names(prediction)
+    first, *others = ([*dict.fromkeys(names[key] for key in sorted(names))] for names in groups.values())
+    if other := next((names for names in others if set(names) != set(first)), None):
+        raise HsiError(f"some predictions have the classes {listing(first)}, others {listing(other)}. Give one kind.")
+    return first
+
+
+def _areas(predictions: Sequence[Prediction], allow_missing: bool) -> dict[str, Areas]:
+    """An image counts once: as the mean of the models that were not trained on its subject, or else of all."""
+    images: dict[tuple[str, str | None], dict[str, tuple[bool, Areas]]] = defaultdict(dict)
+    expected, arrived = {}, set()
+    with progress.track("measuring areas", len(predictions)) as advance:
+        for whole in predictions:
+            run, names = whole["run"], _names(whole)
+            expected |= run["expected"]
+            for part in whole.by_subject():
+                facts, classes = part.facts, part.plane("classes")
+                assert classes is not None
+                arrived |= {whole.facts.fingerprint, facts.fingerprint}
+                is_seen = facts.subject in run["subjects"] or np.isin(part.split(), (TRAIN, VALIDATION)).any()
+                area: Areas = defaultdict(float)
+                for class_id, count in count_classes(classes).items():
+                    if class_id != part["no_data"]:
+                        area[names[class_id]] += count
+                images[tidy(facts.subject or facts.name), facts.fingerprint][run["id"]] = bool(is_seen), area
+            advance(1)
+    if lost := [name for fingerprint, name in expected.items() if fingerprint not in arrived]:
+        refuse_missing(
+            f"{len(lost)} of the {len(expected)} test images have no prediction: {listing(lost)}", allow_missing
+        )
+    areas: dict[str, Areas] = {subject: defaultdict(float) for subject, _ in images}
+    seen: Counter[str] = Counter()
+    for (subject, _), runs in images.items():
+        fresh = [area for is_seen, area in runs.values() if not is_seen]
+        seen[subject] += not fresh
+        for area in (used := fresh or [area for _, area in runs.values()]):
+            for name, pixels in area.items():
+                areas[subject][name] += pixels / len(used)
+    if several := sum(len(runs) > 1 for runs in images.values()):
+        log.info(f"{several} images were predicted by several models, whose areas are averaged")
+    if +seen:
+        log.warning(
+            f"the model was trained or validated on images of {len(+seen)} of the {len(areas)} subjects, so rules "
+            f"about its predictions flatter it: {listing(+seen)}"
+        )
+    if empty := [subject for subject, area in areas.items() if not area]:
+        log.warning(f"these subjects have no classified pixel, and so no predicted items: {listing(empty)}")
+    return areas
+
+
+def _find_key(table: Path, columns: Columns, areas: dict[str, Areas]) -> str:
+    """Row numbers may equal subjects' ids by chance, so a heading that speaks of subjects comes first."""
+    names = [name for name in columns if is_id_heading(name)]
+    for word in ("subject", "patient", ""):
+        found = [name for name in names if word in folded(name)]
+        if len(found) > 1:
+            found = [name for name in found if not areas.keys().isdisjoint(map(tidy, columns[name]))] or found
+        if len(found) == 1:
+            return found[0]
+        if found:
+            break
+    raise HsiError(f"which column of {table} holds the subjects: {listing(found or columns)}? Add --subject-column.")
