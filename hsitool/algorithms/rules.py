@@ -1,5 +1,6 @@
-"""Association rules with one consequent: mlxtend's FP-growth finds the itemsets, and array operations the rules."""
+"""Association rules with one consequent: mlxtend finds the itemsets, and array operations the rules."""
 
+import operator
 import random
 import warnings
 from array import array
@@ -7,12 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise, takewhile
 
 import numpy as np
 
 Itemset = tuple[int, list[int]]  # how many rows hold it, and its items
 
 _SAMPLE = 200
+_NODES_A_ROW = 8
 
 
 @dataclass(frozen=True)
@@ -56,17 +59,43 @@ def estimate_itemsets(rows: Sequence[Collection[int]], min_count: int) -> Iterat
 
 
 def frequent_itemsets(rows: Sequence[Collection[int]], min_count: int, max_length: int | None) -> Iterator[Itemset]:
-    """One at a time, so that the caller can stop. mlxtend's `fpgrowth` would hold them all, as Python sets."""
+    """One at a time, so that the caller can stop. mlxtend's `fpgrowth` and `hmine` would hold them all, as sets.
+
+    FP-growth is many times the faster where rows share most of their path in its tree, and H-Mine where they do not.
+    """
     with warnings.catch_warnings():  # importing it changes the filters
         from mlxtend.frequent_patterns.fpcommon import FPTree
         from mlxtend.frequent_patterns.fpgrowth import fpg_step
+        from mlxtend.frequent_patterns.hmine import hmine_driver
 
     counts = Counter(item for row in rows for item in row)
-    rank = {item: n for n, (item, count) in enumerate(reversed(counts.most_common())) if count >= min_count}
-    tree = FPTree(rank)
-    for row in rows:
-        tree.insert_itemset(sorted(rank.keys() & row, key=rank.__getitem__, reverse=True))
-    return fpg_step(tree, min_count, None, max_length, 0)
+    rank = {
+        item: n for n, item in enumerate(sorted((i for i in counts if counts[i] >= min_count), key=counts.__getitem__))
+    }
+    paths = sorted(sorted(rank.keys() & row, key=rank.__getitem__, reverse=True) for row in rows)
+    shared = sum(sum(takewhile(bool, map(operator.eq, *neighbours))) for neighbours in pairwise(paths))
+    if sum(map(len, paths)) - shared <= _NODES_A_ROW * len(rows):
+        tree = FPTree(rank)
+        for path in paths:
+            tree.insert_itemset(path)
+        yield from fpg_step(tree, min_count, None, max_length, 0)
+        return
+
+    def grow(count: int, itemset: list[int], table: np.ndarray, columns: np.ndarray) -> Iterator[Itemset]:
+        """`table` starts at the column of the itemset's last item, and has the rows that hold its other items."""
+        yield count, itemset
+        if len(itemset) != max_length and (found := hmine_driver([0], table, min_count, 1, 2, 0, columns, {})):
+            counts = {int(item): int(count) for pair, count in found.items() for item in pair - {itemset[-1]}}
+            fitting = np.array([item in counts for item in columns.tolist()])
+            table, columns = table[table[:, 0]][:, fitting], columns[fitting]
+            for at, item in enumerate(columns.tolist()):
+                yield from grow(counts[item], [*itemset, item], table[:, at:], columns[at:])
+
+    table, columns = np.zeros((len(paths), len(rank)), bool), np.array([*rank])
+    for row, path in zip(table, paths, strict=True):
+        row[[rank[item] for item in path]] = True
+    for at, item in enumerate(rank):
+        yield from grow(counts[item], [item], table[:, at:], columns[at:])
 
 
 def find_rules(

@@ -39,6 +39,9 @@ def mine_rules(
         bool, Option("--drop-redundant", help="Drop a rule if a part of its antecedent is at least as confident.")
     ] = False,
     baskets: Annotated[bool, Option("--baskets", help="Each row is a list of items, with no headings.")] = False,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The sheet of a workbook. By default, the largest.")
+    ] = None,
     keep: Annotated[
         list[str] | None,
         Option(metavar="COLUMN", help="Mine its values as they are: neither binned, nor taken for ids. Repeatable."),
@@ -96,6 +99,7 @@ def mine_rules(
         target=target or (),
         drop_redundant=drop_redundant,
         baskets=baskets,
+        sheet=sheet,
         keep=keep or (),
         ignore=ignore or (),
         bins=bins or (),

@@ -1,9 +1,11 @@
 """Results, on stdout: tables on a terminal, CSV in a pipe, or JSON."""
 
 import csv
+import io
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from hsitool.cli.messages import printable
@@ -17,9 +19,11 @@ def print_json(value: Any) -> None:
 
 def print_json_list(values: Iterable[Any]) -> None:
     """A value a line, for a list that is too long to hold as text."""
-    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    encode, before = json.JSONEncoder(allow_nan=False, check_circular=False).encode, "\n  "
     sys.stdout.write("[")
-    sys.stdout.writelines(f"{',' if number else ''}\n  {encode(value)}" for number, value in enumerate(values))
+    for batch in _batches(values):
+        sys.stdout.write(before + ",\n  ".join(map(encode, batch)))
+        before = ",\n  "
     print("\n]")
 
 
@@ -35,9 +39,16 @@ def print_tables(*tables: Rows) -> None:
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([cell if isinstance(cell, (float, int)) else _cell(cell) for cell in row] for row in rows)
+    for batch in _batches(chain([columns], rows)):
+        cells = ([cell if type(cell) in (int, float) else _cell(cell) for cell in row] for row in batch)
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells)
+        sys.stdout.write(text.getvalue())
+
+
+def _batches(values: Iterable[Any]) -> Iterator[list[Any]]:
+    """Under PYTHONUNBUFFERED, as in many containers, each write is a system call."""
+    pending = iter(values)
+    return iter(lambda: list(islice(pending, 1000)), [])
 
 
 def _columns(rows: Rows) -> list[str]:

@@ -9,14 +9,15 @@ import numpy as np
 import zarr
 
 from hsitool.errors import HsiError, by, listing, reading
-from hsitool.formats.grids import Line, as_text, read_grid
+from hsitool.formats.grids import MISSING, Line, as_text, read_grid
 from hsitool.formats.zarr_arrays import MARKERS
 from hsitool.progress import log
 
 Columns = dict[str, list[str]]
 
 _MOST_TITLE_ROWS = 20
-_FOOTER = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|合计|总计|(#|\*|notes?:|source:).*")
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|合计|总计")
+_NUMBER = re.compile(r"[<>]?[-+\d., ]+")
 _OR_BASKETS = "or add --baskets if each row is a list of items"
 
 
@@ -29,26 +30,28 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def read_baskets(path: Path) -> list[list[str]]:
-    baskets = [cells for _, cells in _lines(path)]
+def read_baskets(path: Path, sheet: str | None = None) -> list[list[str]]:
+    baskets = [cells for _, cells in _lines(path, sheet)]
     if all(len(cells) == 1 for cells in baskets):
         log.warning(f"no row of {path} has two items. Separate them by commas, semicolons or tabs.")
     return baskets
 
 
-def read_columns(path: Path) -> Columns:
+def read_columns(path: Path, sheet: str | None = None) -> Columns:
     if path.is_dir():
         return _read_zarr(path)
-    lines = _lines(path)
+    lines = _lines(path, sheet)
     filled = [len(cells) - cells.count("") for _, cells in lines]
     half = max(filled) / 2
     start = next((i for i, count in enumerate(filled[:_MOST_TITLE_ROWS]) if count > half), 0)
     (number, headings), body = lines[start], lines[start + 1 :]
-    while body and _is_footer(body[-1][1], half):
+    while body and _is_footer(body, half):
         log.info(f"{path}: line {body.pop()[0]} is a total or a note, and is left out")
     body = [line for line in body if line[1] != headings]  # as where two files were joined
     if not body:
         raise HsiError(f"{path} has no rows under its headings on line {number}. Add some, {_OR_BASKETS}.")
+    if _is_units(body[0][1], body[1:]):
+        log.warning(f"{path}: line {body.pop(0)[0]} has no numbers where the rest have them, and is left out as units")
     columns: Columns = {}
     for at in range(max(len(cells) for _, cells in lines[start:])):
         values = [cells[at] if at < len(cells) else "" for _, cells in body]
@@ -71,17 +74,29 @@ def read_columns(path: Path) -> Columns:
     return columns
 
 
-def _lines(path: Path) -> list[Line]:
-    lines = [line for line in read_grid(path) if not re.fullmatch("(?i)sep=.?", "".join(line[1]))]
+def _lines(path: Path, sheet: str | None) -> list[Line]:
+    lines = [line for line in read_grid(path, sheet=sheet) if not re.fullmatch(r"(?i)sep=.?|```\w*", "".join(line[1]))]
     if not lines:
-        raise HsiError(f"{path} is empty. Of a workbook, only the first sheet is read.")
+        raise HsiError(f"{path} is empty. Add a row for each subject.")
     return lines
 
 
-def _is_footer(cells: list[str], half: float) -> bool:
-    first, *rest = filter(None, cells)
-    found = _FOOTER.fullmatch(first)
-    return bool(found and not (found[3] and rest and len(rest) >= half))
+def _is_units(cells: list[str], below: list[Line]) -> bool:
+    """Whether a row has no number and nothing that its column repeats, and words or a dash over a column of numbers."""
+    filled = [(at, cell) for at, cell in enumerate(cells) if cell == "-" or cell.lower() not in ("", *MISSING)]
+    if len(below) < 5 or any(_NUMBER.fullmatch(cell) for _, cell in filled):
+        return False
+    columns = [(cell, {row[at] for _, row in below if at < len(row)} - {""}) for at, cell in filled]
+    is_over_numbers = any(2 * sum(map(bool, map(_NUMBER.fullmatch, column))) > len(column) for _, column in columns)
+    return is_over_numbers and not any(cell in column for cell, column in columns)
+
+
+def _is_footer(body: list[Line], half: float) -> bool:
+    """Of the last row. `total` may also be a finding, which other rows then have too."""
+    first, *rest = filter(None, body[-1][1])
+    is_note = re.match(r"(?i)#|\*|notes?:|source:", first) and len(rest) + 1 <= half
+    is_total = _TOTAL.fullmatch(first) and all(map(_NUMBER.fullmatch, rest))
+    return bool(is_note or is_total) and not any(first in cells for _, cells in body[:-1])
 
 
 def _read_zarr(path: Path) -> Columns:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hsitool.errors import HsiError, reading
+from hsitool.progress import log
 from hsitool.stores.store import check_exists
 
 MISSING = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
@@ -17,12 +18,17 @@ MISSING = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
 Line = tuple[int, list[str]]
 
 
-def read_grid(path: Path, heading: str | None = None) -> list[Line]:
-    """The rows that are not empty, each with its number. A known `heading` settles the separator."""
+def read_grid(path: Path, heading: str | None = None, sheet: str | None = None) -> list[Line]:
+    """The rows that are not empty, each with its number.
+
+    A known `heading` settles the separator, and is looked for on a workbook's first sheet, not its largest.
+    """
     check_exists(path)
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
+    if sheet and not is_workbook:
+        raise HsiError(f"{path} is not a workbook. Leave out --sheet.")
     with reading(path):
-        is_workbook = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
-        grid = _read_sheet(path) if is_workbook else _read_csv(path, heading)
+        grid = _read_sheet(path, heading, sheet) if is_workbook else _read_csv(path, heading)
     return [(number, cells) for number, cells in enumerate(grid, 1) if any(cells)]
 
 
@@ -32,11 +38,17 @@ def as_text(cell: object) -> str:
     return re.sub("[\0\x1a\ufeff\u200b]", "", str(cell)).strip()
 
 
-def _read_sheet(path: Path) -> list[list[str]]:
+def _read_sheet(path: Path, heading: str | None, name: str | None) -> list[list[str]]:
     from python_calamine import CalamineWorkbook
 
     with CalamineWorkbook.from_path(path) as workbook:
-        sheet = workbook.get_sheet_by_index(0, load_merged_cells=True)
+        if name and name not in workbook.sheet_names:
+            raise HsiError(f"{path} has no sheet `{name}`. Choose from: {', '.join(workbook.sheet_names)}.")
+        names = [name] if name else workbook.sheet_names[: 1 if heading else None]
+        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=True) for name in names]
+    sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    if sum(sheet.height > 0 for sheet in sheets) > 1:
+        log.warning(f"{path} has several sheets. Reading the largest, `{sheet.name}`; --sheet NAME reads another.")
     grid = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # one subject or blank for several rows
         for row in grid[top : bottom + 1]:
@@ -48,7 +60,7 @@ def _read_csv(path: Path, heading: str | None) -> list[list[str]]:
     import chardet
 
     data = path.read_bytes()
-    text = data.decode(chardet.detect(data)["encoding"] or "utf-8")
+    text = data.decode(chardet.detect(data, max_bytes=len(data) or 1)["encoding"] or "utf-8")
     separator = _beside(heading, text) if heading else max("\t;|,", key=functools.partial(_regularity, text[:100_000]))
     tidy = functools.cache(as_text)  # equal cells are then one object
     *grid, last = ([*map(tidy, cells)] for cells in _split(text + "\n\n", separator))

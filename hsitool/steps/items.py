@@ -17,9 +17,11 @@ MOST_CODES = 10  # a column with more different numbers than this holds measurem
 
 _MISSING = {"", *MISSING, "n.a.", "<na>", "nat", ".", "--", "–", "—", "#div/0!", "#value!", "#ref!", "#num!", "#null!"}
 _ID = re.compile(
-    r"(.* )?(id|mrn|uid|uuid)|id .*|row|index|no|nr|name|image|file(name)?|(病人|患者|病例)?(编号|姓名)|序号|住院号|病历号"
+    r"(.* )?(id|mrn|uid|uuid)|id .*|row|index|no|nr|name|image|file(name)?"
+    r"|(病人|患者|病例)?(编号|姓名)|序号|住院号|病历号"
     r"|(subject|patient|participant|case|record|sample)( ?(id|no|nr|number|code|name))?"
 )
+_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[a-zA-Z]{3,9})\3(\d\d){1,2})([ T]\d\d?:.*)?")
 _AGE = re.compile(r"\b(age|âge|alter|edad)\b|年龄")
 _NUMBERS = {
     mark: re.compile(
@@ -66,7 +68,7 @@ def from_columns(
         labels = {cell: cell for cell in tally}
         if name not in keep:
             is_free = name not in wanted and name not in edges
-            if is_free and is_id_heading(name):
+            if is_free and (is_id_heading(name) or 2 * sum(map(bool, map(_DATE.fullmatch, tally))) > len(tally)):
                 ids.append(name)
                 continue
             mark = decimal or _mark(readings[name].values()) or table_mark
@@ -89,7 +91,7 @@ def from_columns(
         owners += [name] * len(codes)
         coded.append(map({cell: codes[label] for cell, label in labels.items()}.get, columns[name]))
     if ids:
-        log.info(f"not mined, as ids or free text: {', '.join(ids)}. --keep COLUMN mines one.")
+        log.info(f"not mined, as ids, dates or free text: {', '.join(ids)}. --keep COLUMN mines one.")
     if binned:
         log.info(f"binned: {', '.join(binned)}. --bins COLUMN=EDGE,EDGE or --keep COLUMN changes that.")
     if not coded:
@@ -112,14 +114,15 @@ def _present(cells: list[str]) -> Counter[str]:
 
 
 def _spellings(place: str, tally: Mapping[str, int]) -> dict[str, str]:
-    """Each cell as the commonest of those that differ from it only in case and spaces."""
+    """Each cell as the commonest of those that differ from it only in case, spaces and a last full stop."""
     alike: dict[str, Counter[str]] = defaultdict(Counter)
+    keys = {cell: folded(cell).removesuffix(".") for cell in tally}
     for cell, count in tally.items():
-        alike[folded(cell)][tidy(cell)] += count
+        alike[keys[cell]][tidy(cell)] += count
     if merged := ["/".join(sorted(forms)) for forms in alike.values() if len(forms) > 1]:
         log.info(f"in {place}, each of these is one value: {listing(merged)}")
     usual = {key: max((count, form) for form, count in forms.items())[1] for key, forms in alike.items()}
-    return {cell: usual[folded(cell)] for cell in tally}
+    return {cell: usual[keys[cell]] for cell in tally}
 
 
 def _readings(cell: str) -> dict[str, Decimal]:

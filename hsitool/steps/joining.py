@@ -53,10 +53,15 @@ def join(
     found = [areas[subjects[row]] for row in rows]
     added = {"predicted": [max(classes, key=lambda name: area.get(name, 0)) if area else "" for area in found]}
     for name in classes:
-        added[f"area_{name}"] = [f"{area.get(name, 0) / sum(area.values()):.12f}" if area else "" for area in found]
+        added[f"area_{name}"] = [_share(area, name) if area else "" for area in found]
     if taken := [name for name in columns if folded(name) in map(folded, added)]:
         raise HsiError(f"{table} has the columns {listing(taken)}, which --predictions adds. Rename them.")
     return {name: [cells[row] for row in rows] for name, cells in columns.items() if name != key} | added, [*added][1:]
+
+
+def _share(area: Areas, name: str) -> str:
+    """Without a decimal mark, which would be taken as a sign of the table's own."""
+    return f"{round(area.get(name, 0) / sum(area.values()) * 1e12)}e-12"
 
 
 def _refuse(problem: str, allow_missing: bool) -> None:
@@ -83,7 +88,8 @@ def _classes(predictions: Sequence[Prediction]) -> list[str]:
 def _areas(predictions: Sequence[Prediction], allow_missing: bool) -> dict[str, Areas]:
     """An image counts once: as the mean of the models that were not trained on its subject, or else of all."""
     images: dict[tuple[str, str | None], dict[str, tuple[bool, Areas]]] = defaultdict(dict)
-    expected, arrived = {}, set()
+    expected: dict[str, str] = {}
+    arrived = set()
     with progress.track("measuring areas", len(predictions)) as advance:
         for whole in predictions:
             run, names = whole["run"], _names(whole)

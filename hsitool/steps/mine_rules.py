@@ -99,6 +99,7 @@ def mine_rules(
     target: Names = (),
     drop_redundant: bool = False,
     baskets: bool = False,
+    sheet: str | None = None,
     keep: Names = (),
     ignore: Names = (),
     bins: Names = (),
@@ -124,9 +125,9 @@ def mine_rules(
     if predictions is not None and not opened:
         raise HsiError("there are no predictions. Name at least one.")
     if baskets:
-        items = from_baskets(read_baskets(path))
+        items = from_baskets(read_baskets(path, sheet))
     else:
-        columns, areas = read_columns(path), {}
+        columns, areas = read_columns(path, sheet), {}
         if opened:
             from hsitool.steps.joining import AREA_EDGES, join
 
@@ -153,7 +154,7 @@ def mine_rules(
     log.info(f"{len(rules):,} rules, each holding in at least {min_count:,} of {rules.rows:,} rows{advice}")
     if where.get("output"):
         options = {"min_support": min_support, "min_confidence": min_confidence, "max_length": max_length}
-        given = {"inputs": [path], "baskets": baskets, "keep": keep, "ignore": ignore, "bins": bins}
+        given = {"inputs": [path], "baskets": baskets, "sheet": sheet, "keep": keep, "ignore": ignore, "bins": bins}
         source = _Table(digest([items.names, items.rows]), (path, *(prediction.path for prediction in opened)))
         recipe = Recipe(
             "mine-rules", 1, [source], options | {"target": targets, "drop_redundant": drop_redundant}, given
