@@ -186,6 +186,7 @@ def write_encoded(rows, encoding):
         lambda rows: save([["Findings, 2024"], [], *rows[:9], [""] * 6, *rows[9:], ["Total", "", 38.28]]),
         lambda rows: save([["sep=", ""], *rows[:9], rows[0], *rows[9:]], separator=";"),
         lambda rows: save([rows[0], ["", "years", "µg/L"], *rows[1:]]),
+        lambda rows: save([rows[0], ["", "-", "-"], *rows[1:]]),
         lambda rows: save([rows[0], [*rows[1][:4], "Yes ", rows[1][5]], *rows[2:]]),
         lambda rows: save([["N/A" if cell == "" else cell for cell in row] for row in rows]),
         lambda rows: write_encoded(rows, "utf-16"),

@@ -17,7 +17,7 @@ Columns = dict[str, list[str]]
 
 _MOST_TITLE_ROWS = 20
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|合计|总计")
-_NUMBER = re.compile(r"[<>]?[-+\d., ]+")
+_NUMBER = re.compile(r"[-+<>.,]*\d[\d., ]*")
 _OR_BASKETS = "or add --baskets if each row is a list of items"
 
 
