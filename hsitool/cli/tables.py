@@ -1,9 +1,11 @@
 """Results, on stdout: tables on a terminal, CSV in a pipe, or JSON."""
 
 import csv
+import io
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from hsitool.cli.messages import printable
@@ -15,6 +17,16 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def print_json_list(values: Iterable[Any]) -> None:
+    """A value a line, for a list that is too long to hold as text."""
+    encode, before = json.JSONEncoder(allow_nan=False, check_circular=False).encode, "\n  "
+    sys.stdout.write("[")
+    for batch in _batches(values):
+        sys.stdout.write(before + ",\n  ".join(map(encode, batch)))
+        before = ",\n  "
+    print("\n]")
+
+
 def print_tables(*tables: Rows) -> None:
     """In a pipe the tables are one CSV, under all their columns."""
     if sys.stdout.isatty():
@@ -22,9 +34,21 @@ def print_tables(*tables: Rows) -> None:
             draw(rows)
         return
     rows = [row for table in tables for row in table]
-    writer = csv.DictWriter(sys.stdout, _columns(rows), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
+    columns = _columns(rows)
+    print_csv(columns, (map(row.get, columns) for row in rows))
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    for batch in _batches(chain([columns], rows)):
+        cells = ([cell if type(cell) in (int, float) else _cell(cell) for cell in row] for row in batch)
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells)
+        sys.stdout.write(text.getvalue())
+
+
+def _batches(values: Iterable[Any]) -> Iterator[list[Any]]:
+    """Under PYTHONUNBUFFERED, as in many containers, each write is a system call."""
+    pending = iter(values)
+    return iter(lambda: list(islice(pending, 1000)), [])
 
 
 def _columns(rows: Rows) -> list[str]:
