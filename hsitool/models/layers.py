@@ -11,12 +11,12 @@ Attention = Literal["fsca", "se", "none"]
 
 
 class ConvUnit(nn.Sequential):
-    """A convolution that keeps the size, but for its stride, then BatchNorm and ReLU."""
+    """A convolution that keeps the size, BatchNorm and ReLU."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: int = 1) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int]) -> None:
         padding = kernel[0] // 2, kernel[1] // 2
         super().__init__(
-            nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False),
+            nn.Conv2d(inputs, outputs, kernel, padding=padding, bias=False),
             nn.BatchNorm2d(outputs),
             nn.ReLU(inplace=True),
         )

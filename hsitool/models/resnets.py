@@ -8,6 +8,7 @@ from torch.nn import functional
 from hsitool.models.layers import ConvUnit, Mean, SqueezeExcite
 from hsitool.models.network import Classifier
 from hsitool.models.registry import Schedule, cosine, register
+from hsitool.models.sparse_layers import TileConv
 
 PAPER = Schedule(epochs=40, epoch_size=12_800, batch_size=128, lr=1e-3, rate=cosine)  # 4,000 steps
 
@@ -19,8 +20,10 @@ class Block(nn.Module):
         super().__init__()
         self.added = outputs - inputs
         self.branch = nn.Sequential(
-            ConvUnit(inputs, outputs, (3, 3), 2 if self.added else 1),
-            nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
+            nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False) if self.added else TileConv(inputs, outputs, bias=False),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(inplace=True),
+            TileConv(outputs, outputs, bias=False),
             nn.BatchNorm2d(outputs),
             SqueezeExcite(outputs) if excite else nn.Identity(),
         )

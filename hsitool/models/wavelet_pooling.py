@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hsitool.models.sparse_layers import PixelSums, TileConv, in_chunks, separable
+
 Wavelet = Literal["haar", "db2", "bior2.2"]
 
-CHUNK_PIXELS = 4096  # small maps are taken so many together, which stay in a CPU's cache
 MOST_PIXELS = 1 << 20  # a sparse matrix takes up to 100 bytes a pixel
 
 
@@ -20,9 +21,7 @@ class WaveletPooling(nn.Module):
     def __init__(self, channels: int, wavelet: Wavelet) -> None:
         super().__init__()
         self.transform = WaveletTransform(wavelet)
-        self.refine = nn.Sequential(
-            nn.BatchNorm2d(channels), nn.ReLU(inplace=True), nn.Conv2d(channels, channels, 3, padding=1)
-        )
+        self.refine = nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True), TileConv(channels, channels))
 
     def forward(self, x: Tensor) -> Tensor:
         low, details = self.transform(x)
@@ -80,10 +79,7 @@ def _channels_last(x: Tensor) -> Tensor:
 
 
 class _SparseProduct(torch.autograd.Function):
-    """From one map to its two halves, or by the transposed matrix from two to one. Each is the other's backward.
-
-    A pixel's channels are a weighted sum of a few other pixels', which is what `embedding_bag` computes in one pass.
-    """
+    """From one map to its two halves, or by the transposed matrix from two to one. Each is the other's backward."""
 
     @staticmethod
     def forward(context: Any, wavelet: Wavelet, shape: tuple[int, int], *sources: Tensor) -> tuple[Tensor, ...]:
@@ -92,12 +88,9 @@ class _SparseProduct(torch.autograd.Function):
         shapes = [shape] if is_back else [[(side + 1) // 2 for side in shape]] * 2
         layout: dict[str, Any] = {"dtype": sources[0].dtype, "memory_format": torch.channels_last}
         results = [torch.empty(n, channels, *sides, **layout) for sides in shapes]
-        step = max(1, CHUNK_PIXELS // (shape[0] * shape[1]))
-        for start in range(0, n, step):
-            ins, outs = ([x[start : start + step].permute(0, 2, 3, 1) for x in maps] for maps in (sources, results))
-            columns, starts, weights = _matrix(wavelet, shape, len(ins[0]), is_back, ins[0].dtype)
-            pixels = (torch.cat(ins) if is_back else ins[0]).detach().reshape(-1, channels)
-            sums = functional.embedding_bag(columns, pixels, starts, mode="sum", per_sample_weights=weights)
+        for chunks in zip(*(in_chunks(maps, shape[0] * shape[1]) for maps in (*sources, *results)), strict=True):
+            ins, outs = chunks[: len(sources)], chunks[len(sources) :]
+            sums = _matrix(wavelet, shape, len(ins[0]), is_back, ins[0].dtype)(torch.cat(ins) if is_back else ins[0])
             for out, part in zip(outs, sums.view(-1, *outs[0].shape), strict=True):
                 out.copy_(part)
         return tuple(results)
@@ -108,18 +101,11 @@ class _SparseProduct(torch.autograd.Function):
 
 
 @lru_cache(32)
-def _matrix(
-    wavelet: Wavelet, shape: tuple[int, int], count: int, is_back: bool, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor]:
-    """From the pixels of `count` maps to those of every LL and then of all details, in compressed rows."""
+def _matrix(wavelet: Wavelet, shape: tuple[int, int], count: int, is_back: bool, dtype: torch.dtype) -> PixelSums:
+    """From the pixels of `count` maps to those of every LL, and then of all the details."""
     from scipy import sparse
 
-    down, across = (map(sparse.csr_array, _along(_taps(wavelet), side).numpy()) for side in shape)
-    low, whole = (sparse.kron(*pair, "csr") for pair in zip(down, across, strict=True))
-    matrix = sparse.vstack([sparse.kron(sparse.eye_array(count), part, "csr") for part in (low, whole - low)])
-    matrix = (matrix.T if is_back else matrix).tocsr()
-    return (
-        torch.tensor(matrix.indices).int(),
-        torch.tensor(matrix.indptr[:-1]).int(),
-        torch.tensor(matrix.data).to(dtype),
-    )
+    down, across = (_along(_taps(wavelet), side).numpy() for side in shape)
+    low, whole = (separable(count, *pair) for pair in zip(down, across, strict=True))
+    matrix = sparse.vstack([low, whole - low])
+    return PixelSums(matrix.T if is_back else matrix, dtype)

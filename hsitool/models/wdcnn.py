@@ -7,6 +7,7 @@ from torch import nn
 from hsitool.models.layers import Mean
 from hsitool.models.network import Classifier
 from hsitool.models.registry import Schedule, cosine, register
+from hsitool.models.sparse_layers import TileConv
 from hsitool.models.wavelet_pooling import Wavelet, WaveletPooling
 
 PAPER = Schedule(epochs=30, batch_size=32, lr=1e-3, rate=cosine)
@@ -37,4 +38,4 @@ class WDCNN(Classifier):
 
 def convolution(inputs: int, outputs: int) -> nn.Sequential:
     """With a bias, which the paper counts although BatchNorm cancels it."""
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(TileConv(inputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
