@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor
@@ -30,7 +31,14 @@ def load_model(path: PathLike) -> Network:
     """
     store = find_model(path)
     network = _build(store, len(store["classes"]), store["size"])
-    network.load_state_dict(_read_weights(store))
+    weights = _read_weights(store)
+    if network.blueprint and _differing(network.state_dict(), weights):
+        version = network.blueprint.get("config", {}).get("transformers_version")
+        raise HsiError(
+            f"the weights of {store.path} do not fit the backbone that this transformers builds. "
+            f"Install the version that trained it, {version}."
+        )
+    network.load_state_dict(weights)
     return network.eval()
 
 
@@ -52,6 +60,12 @@ def inherit(network: Network, parent: ModelStore, classes: int, size: int, *, sa
     network.load_state_dict(ours | {name: theirs[name] for name in ours.keys() - fresh})
 
 
+def arguments_of(store: ModelStore) -> dict[str, Any]:
+    """The keyword arguments that build this model's network again, with no need for what it was first made from."""
+    blueprint = store.attributes.get("blueprint")
+    return store["options"] | ({"blueprint": blueprint} if blueprint else {})
+
+
 def _differing(ours: dict[str, Tensor], theirs: dict[str, Tensor]) -> set[str]:
     return {name for name, tensor in ours.items() if name not in theirs or theirs[name].shape != tensor.shape}
 
@@ -63,7 +77,7 @@ def _build(store: ModelStore, classes: int, size: int) -> Network:
             "Install the package that adds it, or upgrade hsitool."
         )
     with seeded(0):
-        return REGISTRY[store["architecture"]].build(store["bands"], classes, size, **store["options"])
+        return REGISTRY[store["architecture"]].build(store["bands"], classes, size, **arguments_of(store))
 
 
 def _read_weights(store: ModelStore) -> dict[str, Tensor]:

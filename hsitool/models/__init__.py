@@ -6,6 +6,6 @@ for _name in (
     *("hsinet", "inception_fsca", "densenet_fsca", "s3at"),
     *("hybridsn", "ssrn", "dbda", "spectral_vit", "ssftt", "ctmixer"),
     *("svm", "random_forest", "spectral_mlp"),
-    *("wdcnn", "vgg", "resnets", "alexnet"),
+    *("wdcnn", "vgg", "resnets", "alexnet", "pretrained"),
 ):
     import_module(f"{__name__}.{_name}")
