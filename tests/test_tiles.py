@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import yaozarrs
 import zarr
 from PIL import Image
 
@@ -236,7 +235,7 @@ def test_from_slides_to_a_heat_map_at_the_models_level():
     expected[:4, :16], expected[4:8, :16] = 0, 1
     np.testing.assert_array_equal(array("map.zarr", "labels/classes/0"), expected)
     np.testing.assert_array_equal(array("map.zarr", "1"), array("map.zarr")[:, ::2, ::2])
-    yaozarrs.validate_zarr_store("map.zarr")
+    pytest.importorskip("yaozarrs").validate_zarr_store("map.zarr")
     levels = zarr.open_group("map.zarr", mode="r").attrs["ome"]["multiscales"][0]["datasets"]
     assert [level["coordinateTransformations"][0]["scale"] for level in levels] == [[1, 16, 16], [1, 32, 32]]
 

@@ -7,6 +7,6 @@ for _name in (
     *("hybridsn", "ssrn", "dbda", "spectral_vit", "ssftt", "ctmixer"),
     *("epscgan", "fcn", "unet", "segnet"),
     *("svm", "random_forest", "spectral_mlp"),
-    *("wdcnn", "vgg", "resnets", "alexnet"),
+    *("wdcnn", "vgg", "resnets", "alexnet", "pretrained"),
 ):
     import_module(f"{__name__}.{_name}")
