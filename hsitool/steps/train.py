@@ -14,7 +14,7 @@ from hsitool.learning.augmentation import settle_augmentations
 from hsitool.learning.devices import choose_device, running_on, seeded
 from hsitool.learning.losses import LOSSES
 from hsitool.learning.trainer import Trainer
-from hsitool.learning.weights import inherit, save_weights
+from hsitool.learning.weights import arguments_of, inherit, save_weights
 from hsitool.models.registry import Architecture, Schedule, architecture, architectures
 from hsitool.progress import log
 from hsitool.steps.survey import Survey, bequest
@@ -130,7 +130,7 @@ def train(
         which = f"{model}, fold {fold} of {patch_set['folds']}," if fold else model
         log.info(f"training {which} on {chosen_device}: {sum(counts.values()):,} {unit}, {len(counts)} classes")
         with running_on(chosen_device, "Use a smaller --batch-size."), seeded(seed):
-            network = entry.build(signature.bands, len(counts), size, **options)
+            network = entry.build(signature.bands, len(counts), size, **(arguments_of(parent) if parent else options))
             survey = Survey(patch_set, folder, dense=network.dense, reach=network.reach, seed=seed)
             if parent:
                 if not (same_classes := parent.has_classes(list(counts), patch_set["class_names"])):
