@@ -22,6 +22,7 @@ from hsitool.stores import canvas
 from tests import slides
 from tests.scenes import array, attributes, scene, shell, write_scene
 from tests.slides import PINK, PURPLE, box
+from tests.test_classifiers import write_backbone
 from tests.test_models import every_device
 
 
@@ -304,3 +305,16 @@ def test_what_does_not_fit_together_is_refused_with_the_choices(trained):
         hsitool.patchify("stack.npz", split="blocks")
     with pytest.raises(UsageError, match="--stride"):
         hsitool.predict("stack.npz", model=plain.parent, stride=4)
+
+
+@pytest.mark.parametrize(("kind", "tune"), [("resnet", False), ("dinov2", True)])
+@every_device
+def test_a_pretrained_backbone_is_trained_on_and_fine_tuned_again_without_its_folder(kind, tune, device):
+    write_backbone(Path("backbone"), kind)
+    patches, options = hsitool.patchify(write_stack()), {"backbone": "backbone", "tune": tune}
+    first = train(patches, "pretrained", options=options, epochs=4, batch_size=8, lr=0.01, device=device)
+    shutil.rmtree("backbone")
+    second = hsitool.train(patches, init=first, epochs=1, device=device)
+    assert hsitool.evaluate(hsitool.predict_test_part(second, device=device))["overall_accuracy"] == 1
+    before, after = (hsitool.load_model(model).features[1].state_dict() for model in (first, second))
+    assert all(torch.equal(before[name], after[name]) for name in before) != tune
