@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -8,7 +9,7 @@ from hsitool.cli.options import Axes, Cubes, OutDir, Output, Overwrite, Var, Zer
 
 def denoise(
     cubes: Cubes = None,
-    method: Annotated[str, Option(metavar="median|wavelet|smooth|mnf", help="The filter.")] = "median",
+    method: Annotated[str, Option(metavar="median|wavelet|smooth|mnf|inpaint", help="The filter.")] = "median",
     size: Annotated[
         int | None,
         Option(
@@ -30,6 +31,10 @@ def denoise(
     components: Annotated[
         int | None, Option(metavar="N", help="For mnf: keep the first N. By default each is weighted by its signal.")
     ] = None,
+    mask: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="For inpaint: fill in where this is not 0. By default, where text is found."),
+    ] = None,
     axes: Axes = None,
     var: Var = None,
     zero: Zero = None,
@@ -37,19 +42,21 @@ def denoise(
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Remove sensor noise from cubes.
+    """Remove sensor noise from cubes, or burnt-in text from photos.
 
     median and wavelet filter each band as a picture. smooth (Savitzky-Golay) and mnf (minimum noise fraction) filter
-    each spectrum. All but median measure the cube's noise, so they need no tuning. NaN stays NaN and does not spread.
+    each spectrum. wavelet, smooth and mnf measure the noise, so they need no tuning. inpaint (Telea) fills in burnt-in
+    text, or a mask, and leaves every other pixel exact. NaN stays NaN and does not spread.
 
     \b
     Examples:
       hsitool correct scan.hdr blank.hdr | hsitool denoise
       hsitool denoise scan.zarr --method mnf
+      hsitool denoise photos/ --method inpaint
     """
     from hsitool.steps.denoise import denoise
 
     options: dict[str, Any] = {"method": method, "size": size, "order": order, "components": components}
-    options |= {"wavelet": wavelet, "levels": levels, "strength": strength}
+    options |= {"wavelet": wavelet, "levels": levels, "strength": strength, "mask": mask}
     options |= {"output": output, "out_dir": out_dir, "overwrite": overwrite}
     pipe.each_source(cubes, lambda source: denoise(source, **options), output, axes=axes, var=var, zero=zero)

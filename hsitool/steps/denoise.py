@@ -11,6 +11,7 @@ from hsitool.algorithms import spectral_filters
 from hsitool.algorithms.noise import Noise, Sample
 from hsitool.algorithms.windows import Window
 from hsitool.errors import HsiError, UsageError, check_choice
+from hsitool.formats.masks import Mask
 from hsitool.formats.sources import Source, as_given, as_source
 from hsitool.progress import log
 from hsitool.steps.rewrite import rewrite
@@ -25,6 +26,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "wavelet": {"wavelet": "db2", "levels": 2, "strength": 1.0},
     "smooth": {"size": None, "order": 2},
     "mnf": {"components": None},
+    "inpaint": {"mask": None},
 }
 LARGEST_SIZE = 31
 _LIMITS = {"levels": (1, 4), "strength": (0.1, 10), "order": (0, 6), "components": (1, 100_000)}
@@ -40,18 +42,25 @@ def denoise(
     levels: int | None = None,
     strength: float | None = None,
     components: int | None = None,
+    mask: PathLike | None = None,
     **where: Unpack[Where],
 ) -> Path:
-    """Write the filtered cube as float32. `METHODS` lists the options that each method takes."""
-    options = _settle(
-        method, size=size, order=order, wavelet=wavelet, levels=levels, strength=strength, components=components
-    )
+    """Write the filtered cube or stack. `METHODS` lists the options that each method takes."""
+    given = {"size": size, "order": order, "wavelet": wavelet, "levels": levels, "strength": strength}
+    options = _settle(method, **given, components=components, mask=mask)
+    options.pop("mask", None)  # a file enters the recipe by what it holds
     source = as_source(source)
     cube = source.open()
     _check_bands(cube, method, options)
-    recipe = Recipe("denoise", 2, [cube], {"method": method} | options, as_given([(source, cube)]))
+    masks = [Mask.open(Path(mask), source.variables)] if mask else []
+    typed = as_given([(source, cube)]) | ({"mask": Path(mask)} if mask else {})
+    recipe = Recipe("denoise", 2, [cube, *masks], {"method": method} | options, typed)
     flags = (f"--{name} {value if name == 'wavelet' else format(value, '.15g')}" for name, value in options.items())
-    steps = [" ".join(["denoise --method", method, *flags])]
+    steps = [" ".join(["denoise --method", method, *flags, *["--mask"] * len(masks)])]
+    if method == "inpaint":
+        from hsitool.steps.inpaint import Inpainter
+
+        return rewrite(recipe, cube, Inpainter(masks[0] if masks else None, steps), **where)
 
     def change(cube: Cube) -> Edit:
         if method != "median":

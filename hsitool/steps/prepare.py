@@ -31,6 +31,11 @@ def prepared(source: Source | PathLike, wanted: list[str], *, out_dir: PathLike 
     if missing := wanted[len(done) :]:
         log.info(f"{cube.facts.name}: preparing with `{' | '.join(missing)}`")
     commands = _commands(missing)
+    if any("mask" in options for _, options in commands):
+        raise HsiError(
+            f"the model needs `{' | '.join(missing)}`, but does not hold that mask. Run those commands on {cube.path} "
+            "yourself, giving --mask its file."
+        )
     references = {}
     for key in (key for command, options in commands if command == "correct" for key in ("blank", *options)):
         if key not in cube.facts.links:
