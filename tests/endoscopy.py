@@ -54,6 +54,6 @@ def scores(found, ink):
 
 
 def held_out(data):
-    """The text finder's settings were chosen on the first 24 pictures, with DejaVu fonts. Never tune it on these."""
+    """The text finder's thresholds were chosen on the first 24 pictures, with DejaVu fonts. These are the others."""
     paths = sorted((data / "epithelium/images").iterdir())[24:]
     return [cv2.imread(str(path))[..., ::-1] for path in paths]

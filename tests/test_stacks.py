@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from scipy.ndimage import median_filter
 
 import hsitool
 from hsitool import HsiError, Source
 from hsitool.errors import Incomplete
 from hsitool.steps.prepare import prepared
 from hsitool.stores import pixel_rows
-from tests.scenes import array, attributes, shell
+from tests.scenes import array, attributes, shell, write_envi
 
 
 def photo(seed, size=(20, 28)):
@@ -162,11 +163,15 @@ def test_a_step_makes_of_each_picture_what_it_makes_of_that_photo_alone(step, op
     assert "crop" in options or Path(prepared("photos", stack.facts.preprocessing).path) == store
 
 
-def test_photos_are_resized_and_filtered_as_opencv_does():
+def test_bytes_are_resized_and_filtered_as_floats_are():
     (values,) = write_photos("a/1.png")
-    expected = cv2.resize(values, (11, 9), interpolation=cv2.INTER_AREA)
-    np.testing.assert_allclose(pictures(hsitool.select("photos", resize="9x11"))[0], expected, atol=1)
-    np.testing.assert_array_equal(pictures(hsitool.denoise("photos"))[0], cv2.medianBlur(values, 3))
+    floats = write_envi("floats.hdr", values.transpose(2, 0, 1).astype("f4"))
+    for size in ("9x11", "31x45", "9x45", "20x11", "41x28"):
+        expected = array(hsitool.select(floats, resize=size)).transpose(1, 2, 0)
+        np.testing.assert_allclose(pictures(hsitool.select("photos", resize=size))[0], expected, atol=1)
+    np.testing.assert_array_equal(
+        pictures(hsitool.denoise("photos"))[0], median_filter(values, (3, 3, 1), mode="nearest")
+    )
 
 
 def test_a_corrupt_photo_fails_every_run_and_the_rest_is_kept():

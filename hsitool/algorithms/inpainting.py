@@ -8,6 +8,21 @@ RADIUS = 3
 _SPAN = 60_000
 
 
+def components(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pieces of a sparse mask of bytes, numbered from 1, and each number's top, bottom, left and right.
+
+    OpenCV's own statistics visit every pixel, and take several times as long.
+    """
+    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    pixels = np.flatnonzero(mask.view(bool))
+    numbers, boxes = labels.ravel()[pixels].astype(np.intp), np.zeros((4, count), np.intp)
+    boxes[::2, 1:] = max(mask.shape)
+    for low, high, places in zip(boxes[::2], boxes[1::2], np.divmod(pixels, mask.shape[1]), strict=True):
+        np.minimum.at(low, numbers, places)
+        np.maximum.at(high, numbers, places + 1)
+    return labels, boxes.T
+
+
 def reach(holes: np.ndarray) -> int:
     """A margin that holds the far rim of any hole that a window cuts."""
     return 2 * int(cv2.distanceTransform(holes.astype(np.uint8), cv2.DIST_L2, 3).max()) + 8 * RADIUS
@@ -18,9 +33,9 @@ def inpaint(cube: np.ndarray, holes: np.ndarray) -> np.ndarray:
     result = cube.copy(order="K")
     # OpenCV's time grows with the picture's area, so each cluster of holes is cut out with its rim.
     rims = cv2.dilate(holes.astype(np.uint8), np.ones((2 * RADIUS + 5,) * 2, np.uint8))
-    _, clusters, boxes, _ = cv2.connectedComponentsWithStats(rims)
-    for number, (left, top, width, height, _) in enumerate(boxes[1:], 1):
-        box = np.s_[top : top + height, left : left + width]
+    clusters, boxes = components(rims)
+    for number, (top, bottom, left, right) in enumerate(boxes[1:], 1):
+        box = np.s_[top:bottom, left:right]
         own = holes[box] & (clusters[box] == number)
         part = result[:, *box]
         if cube.dtype == np.uint8 and len(cube) == 3:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from hsitool.algorithms.inpainting import components
+
 _BLACK = 40  # the border is darker than this
 _CONTRAST = 45
 _LEAST_HEIGHT = 6
@@ -54,9 +56,9 @@ def _on_black(brightest: np.ndarray, behind: np.ndarray) -> np.ndarray:
         return found
     outside = cv2.dilate(view, _HALO) == 0
     words = cv2.dilate((outside & (brightest - behind > _CONTRAST) & (behind < 2 * _BLACK)).view(np.uint8), _HALO)
-    _, labels, boxes, _ = cv2.connectedComponentsWithStats(words)
-    for number, (left, top, width, height, _) in enumerate(boxes[1:].tolist(), 1):
-        box = np.s_[max(top - 8, 0) : top + height + 8, max(left - 8, 0) : left + width + 8]
+    labels, boxes = components(words)
+    for number, (top, bottom, left, right) in enumerate(boxes[1:].tolist(), 1):
+        box = np.s_[max(top - 8, 0) : bottom + 8, max(left - 8, 0) : right + 8]
         values, own = brightest[box], labels[box] == number
         around = values[words[box] == 0]
         is_on_black = (around <= black + 6).sum() > 0.4 * around.size > 8 * (around > black + _BLACK).sum()
@@ -69,17 +71,17 @@ def _lines(ink: np.ndarray, plane: np.ndarray, found: np.ndarray, tallest: int) 
     """A box around each line of text that is not yet `found`."""
     if not (ink & ~found).any():
         return
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(ink.view(np.uint8))
-    left, top, width, height, _ = stats.T
-    right, bottom = left + width, top + height
-    glyphs = 1 + np.flatnonzero((height[1:] >= _LEAST_HEIGHT) & (height[1:] <= tallest))
-    taken = np.zeros(len(stats), bool)
+    labels, boxes = components(ink)
+    top, bottom, left, right = boxes.T
+    height, width = bottom - top, right - left
+    glyphs = np.flatnonzero((height >= _LEAST_HEIGHT) & (height <= tallest))
+    taken = np.zeros(len(boxes), bool)
     for run in _runs(glyphs, left, right, bottom, height):
         y0, y1, x0, x1 = top[run].min(), bottom[run].max(), left[run].min(), right[run].max()
         size = y1 - y0
         if taken[run].all() or np.maximum(1, width[run] / size).sum() < 3:  # glyphs may have run together
             continue
-        member = np.zeros(len(stats), bool)
+        member = np.zeros(len(boxes), bool)
         member[run] = True
         gap = max(2, size // 4)
         beside = np.concatenate([ink[max(y0 - 1 - gap, 0) : max(y0 - 1, 0), x0:x1], ink[y1 + 1 : y1 + 1 + gap, x0:x1]])
@@ -88,7 +90,8 @@ def _lines(ink: np.ndarray, plane: np.ndarray, found: np.ndarray, tallest: int) 
         # The rest of the line: short words, and glyphs that reach below the baseline.
         level = np.flatnonzero((top >= y0 - size // 2) & (bottom <= y1 + size // 2) & (2 * height >= size))
         for glyph in level[np.argsort(abs(left[level] + right[level] - x0 - x1))]:
-            if x0 - 2 * size <= right[glyph] and left[glyph] <= x1 + 2 * size:
+            space = size * (4 if abs(bottom[glyph] - y1) <= 1 else 2)
+            if x0 - space <= right[glyph] and left[glyph] <= x1 + space:
                 x0, x1, member[glyph] = min(x0, left[glyph]), max(x1, right[glyph]), True
         taken |= member
         yield np.s_[max(top[member].min() - 2, 0) : bottom[member].max() + 2, max(x0 - size // 2, 0) : x1 + size // 2]

@@ -80,6 +80,14 @@ class Resizer:
         return result
 
 
+def resize_photo(photo: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """`Resizer`'s result to within a unit, sooner, for uint8 (band, y, x) whose sides both shrink or both grow."""
+    import cv2
+
+    method = cv2.INTER_AREA if size[0] * size[1] < photo[0].size else cv2.INTER_LINEAR
+    return np.atleast_3d(cv2.resize(photo.transpose(1, 2, 0), size[::-1], interpolation=method)).transpose(2, 0, 1)
+
+
 def crop_text(window: Window) -> str:
     return "crop {}:{},{}:{}".format(*window)
 

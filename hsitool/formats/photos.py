@@ -152,7 +152,8 @@ def _layout(origin: Path, paths: Sequence[Path], axes: str | None) -> tuple[tupl
     bands, dtype = Counter(kind for kind, _ in sample).most_common(1)[0][0]
     if bands == 1 and any(photo_mode(path) in ("P", "RGB", "RGBA", "CMYK") for path in paths):
         bands = 3
-    return (bands, *max(size for _, size in sample)), dtype
+    height, width = max(size for _, size in sample)
+    return (bands, height, width), dtype
 
 
 def _stack(
@@ -177,7 +178,7 @@ def _stack(
         origin,
         shape,
         dtype,
-        facts=Facts(place.name if origin.is_dir() else place.stem, str(place), axes or "yxb"),
+        facts=Facts(place.name if origin.is_dir() else place.stem, str(place), axes or ""),
         identity=digest([str(origin.resolve()), axes, [[*vars(p).values()] for p in listed], [*map(_stamp, paths)]]),
         files=files,
         decode=coloured,

@@ -23,6 +23,7 @@ from hsitool.stores.stack import Stack
 from hsitool.stores.store import PathLike
 
 ORDER = ("crop", "resize", "bands", "range", "bin", "normalize")
+_PHOTO_PIXELS = 25_000_000  # up to this, a photo is resized whole
 _MOST_GROWTH = 10_000  # in pixels; more is a slip of the finger, which would fill the disk
 
 
@@ -184,4 +185,9 @@ def _resized(cube: Cube, size: tuple[int, int] | float) -> Cube:
         return values
 
     view = _reframed(cube, new, resampling.resize_text(new))
-    return replace(view, fetch=fetch, dtype=dtype, facts=replace(view.facts, pixel_size_um=pixel_size))
+    view = replace(view, fetch=fetch, dtype=dtype, facts=replace(view.facts, pixel_size_um=pixel_size))
+    is_photo = dtype == np.uint8 and cube.shape[0] <= 3 and max(map(math.prod, (old, new))) <= _PHOTO_PIXELS
+    if is_photo and (down - 1) * (across - 1) >= 0:
+        photo = resampling.resize_photo(cube.read(_window(cube, None)), new)
+        return replace(view, fetch=lambda window: photo[:, *window.slices])
+    return view

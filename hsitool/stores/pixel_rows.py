@@ -10,15 +10,15 @@ from hsitool.errors import reading
 from hsitool.stores.store import Store, create_array
 
 CHUNK_BYTES = 1 << 19
-SHARD_CHUNKS = 128
+SHARD_CHUNKS = 30  # small shards write fastest, but those of a large stack are up to 8 times this, for fewer files
 _CACHED_CHUNKS = 64
 
 
 class RowWriter:
-    """Holds one shard in memory. `flush` comes last, and an array that was given nothing is not made."""
+    """For about `count` pictures, a shard at a time. `flush` comes last. Given nothing, it makes no array."""
 
-    def __init__(self, path: Path, *, compress: bool) -> None:
-        self._path, self._compress = path, compress
+    def __init__(self, path: Path, count: int, *, compress: bool) -> None:
+        self._path, self._count, self._compress = path, count, compress
         self._array: zarr.Array | None = None
         self._filled = 0
 
@@ -26,7 +26,8 @@ class RowWriter:
         rows = values.transpose(1, 2, 0).reshape(-1, len(values))
         if self._array is None:
             chunk = max(1, CHUNK_BYTES // rows[0].nbytes)
-            self._shard = np.empty((chunk * SHARD_CHUNKS, len(values)), values.dtype)
+            chunks = np.clip(self._count * len(rows) // (64 * chunk), SHARD_CHUNKS, 8 * SHARD_CHUNKS)
+            self._shard = np.empty((chunk * chunks, len(values)), values.dtype)
             self._array = create_array(
                 self._path,
                 (0, len(values)),

@@ -66,8 +66,8 @@ class Stack(Cube):
         alone = (self.alone or self.values)(number)
         values = self.decode(alone)
         labels = self.mask(number) if self.mask else None
-        own = {key: value for key, value in vars(picture).items() if key != "size"}
-        facts = replace(self.facts, **own | {"fingerprint": picture.fingerprint or _fingerprint(alone)})
+        own = {key: getattr(picture, key) for key in (*_TEXTS, "part")}
+        facts = replace(replace(self.facts, **own), fingerprint=picture.fingerprint or _fingerprint(alone))
         return Cube(
             self.path / picture.name,
             values.shape,
@@ -173,7 +173,8 @@ def write_stack(folder: Path, recipe: Recipe, stack: Stack, change: Callable[[Cu
         invalid = int(np.count_nonzero(np.isnan(values))) if values.dtype.kind == "f" else 0
         return view.pictures[0], facts, values, view.labels() if view.labels else None, invalid
 
-    pixels, masks = RowWriter(folder / "pixels", compress=False), RowWriter(folder / "masks", compress=True)
+    pixels = RowWriter(folder / "pixels", len(stack.listed), compress=False)
+    masks = RowWriter(folder / "masks", len(stack.listed), compress=True)
     listed, unreadable, invalid = [], [*stack.unreadable], 0
     outcomes: dict[str, Facts] = {}
     with progress.without_repeats():
