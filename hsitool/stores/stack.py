@@ -83,7 +83,7 @@ class Stack(Cube):
         return [lazily(number, picture) for number, picture in enumerate(self.listed)]
 
     def _facts_of(self, picture: Picture) -> Facts:
-        return replace(self.facts, **{key: value for key, value in vars(picture).items() if key != "size"})
+        return replace(self.facts, **{key: getattr(picture, key) for key in (*_TEXTS, "part")})
 
     def cube(self, number: int) -> Cube:
         """One picture, in memory and fingerprinted."""
@@ -192,7 +192,8 @@ def write_stack(folder: Path, recipe: Recipe, stack: Stack, change: Callable[[Cu
         invalid = int(np.count_nonzero(np.isnan(values))) if values.dtype.kind == "f" else 0
         return view.pictures[0], facts, values, view.labels() if view.labels else None, invalid
 
-    pixels, masks = RowWriter(folder / "pixels", compress=False), RowWriter(folder / "masks", compress=True)
+    pixels = RowWriter(folder / "pixels", len(stack.listed), compress=False)
+    masks = RowWriter(folder / "masks", len(stack.listed), compress=True)
     listed, unreadable, invalid = [], [*stack.unreadable], 0
     outcomes: dict[str, Facts] = {}
     with progress.without_repeats():
