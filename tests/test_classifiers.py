@@ -222,6 +222,18 @@ def test_a_saved_model_loads_without_its_backbones_folder(tmp_path, monkeypatch,
         torch.testing.assert_close(hsitool.load_model("model").accelerated()(x), network(x))
 
 
+def test_no_kernel_is_fetched_from_the_hub_even_if_the_settings_name_one(tmp_path, monkeypatch):
+    write_backbone(tmp_path, "vit")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    asked = {"attn_implementation": "someone/kernel"}
+    (tmp_path / "config.json").write_text(json.dumps(json.loads((tmp_path / "config.json").read_text()) | asked))
+    fetched = Pretrained(3, 2, 32, backbone=str(tmp_path))
+    rebuilt = Pretrained(3, 2, 32, fetched.blueprint | {"config": fetched.blueprint["config"] | asked})
+    for network in (fetched, rebuilt):
+        model = network.train().features[1].model
+        assert not model.use_kernels and model.config._attn_implementation == "sdpa"
+
+
 def test_a_backbone_that_cannot_be_used_is_named(tmp_path, monkeypatch):
     def refused(name, reason):
         with pytest.raises(HsiError, match=f"backbone {name} .*{reason}"):

@@ -74,7 +74,8 @@ def fetch(name: str, size: int, side: int) -> tuple[Backbone, dict[str, Any]]:
         folder = _folder(name, FILES)
         if not any(folder.glob("model*.safetensors")):
             raise ValueError("it has no model.safetensors, and pickled weights can run code")
-        safely = {"trust_remote_code": False, "use_safetensors": True, "local_files_only": True}
+        # Kernels are code from the hub too, and transformers fetches them unasked where `kernels` is installed.
+        safely = {"trust_remote_code": False, "use_kernels": False, "use_safetensors": True, "local_files_only": True}
         model, report = transformers.AutoModel.from_pretrained(
             folder, config=config, dtype=torch.float32, output_loading_info=True, **safely
         )
@@ -142,7 +143,9 @@ def _folder(name: str, files: list[str]) -> Path:
 def _harmless(settings: dict[str, Any]) -> dict[str, Any]:
     """Without the settings that name code or kernels to fetch, a folder's path, or a thousand classes."""
     unwanted = "_", "auto_map", "attn_implementation", "experts_implementation", "quantization", "transformers_weights"
-    return {key: value for key, value in settings.items() if not key.startswith((*unwanted, "id2label", "label2id"))}
+    labels = "id2label", "label2id"
+    kept = {key: value for key, value in settings.items() if not str(key).startswith(unwanted + labels)}
+    return {key: _harmless(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
 def _config(transformers: Any, settings: dict[str, Any]) -> Any:
