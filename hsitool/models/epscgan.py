@@ -46,20 +46,20 @@ class EPScGAN(Segmenter):
         self.reach = size // 2
         self._adversary = bands, classes, discriminator_width or width, pixel_l1
 
-        def unit(conv: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
-            return nn.Sequential(conv, _norm(conv.out_channels, width), nn.ReLU(inplace=True))
+        def unit(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
+            return [conv, _norm(conv.out_channels, width), nn.ReLU(inplace=True)]
 
-        def wide() -> nn.Sequential:
+        def wide() -> list[nn.Module]:
             return unit(nn.Conv2d(8 * width, 8 * width, 3, padding=1))
 
         widths = width, 2 * width, 4 * width
-        self.generator = nn.Sequential(
-            unit(nn.Conv2d(bands, width, 7, padding=3)),
-            *(unit(nn.Conv2d(own, 2 * own, 3, stride=2, padding=1)) for own in widths),
-            *(Skip(*wide(), *wide()[:-1]) for _ in range(BLOCKS)),
-            *(unit(nn.ConvTranspose2d(2 * own, own, 3, stride=2, padding=1, output_padding=1)) for own in widths[::-1]),
-            nn.Conv2d(width, classes, 7, padding=3),
-        )
+        layers = unit(nn.Conv2d(bands, width, 7, padding=3))
+        for own in widths:
+            layers += unit(nn.Conv2d(own, 2 * own, 3, stride=2, padding=1))
+        layers += [Skip(*wide(), *wide()[:-1]) for _ in range(BLOCKS)]  # no ReLU before the sum
+        for own in reversed(widths):
+            layers += unit(nn.ConvTranspose2d(2 * own, own, 3, stride=2, padding=1, output_padding=1))
+        self.generator = nn.Sequential(*layers, nn.Conv2d(width, classes, 7, padding=3))
 
     def logits(self, x: Tensor) -> Tensor:
         return self.generator(x)

@@ -29,5 +29,5 @@ class SegNet(Segmenter):
             x, found = functional.max_pool2d(down(x), 2, return_indices=True)
             places.append(found)
         for up in self.up:
-            x = up(functional.max_unpool2d(x, places.pop(), 2))
+            x = up(functional.max_unpool2d(x, places.pop(), (2, 2)))
         return self.classify(x)
