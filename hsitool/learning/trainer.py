@@ -25,6 +25,7 @@ FEWEST_OF_A_CLASS = 50
 NORM_PIXELS = 24_000
 VALIDATION_PIXELS = 20_000
 VALIDATION_TILES = 16
+CPU_PIECE_PIXELS = 1 << 19
 MASK_SPACING = 61  # of the pixels that crops are drawn around
 
 
@@ -118,8 +119,10 @@ class Trainer:
         if isinstance(network, PatchNetwork) and not schedule.augment:
             shared = SharedStep(network, pool.values, batch_size)
 
-        def step(samples: Tensor) -> Tensor:
-            optimizer.zero_grad()
+        # A CPU adds up a large batch in pieces: SR-CAGnet's would take 23 GB at one go.
+        pieces = 1 if on_cuda else max(1, min(batch_size * math.prod(shape) // CPU_PIECE_PIXELS, batch_size // 2))
+
+        def backward(samples: Tensor) -> Tensor:
             with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda, cache_enabled=False):
                 if shared and shared.layers:
                     outputs, targets = [shared(pool.values, samples[:, 0])], pool.middles(samples, shape[0])
@@ -128,12 +131,17 @@ class Trainer:
                     x = recoloured(x) if "colour" in schedule.augment else x
                     outputs = network.supervised(x)
                 loss = own(outputs, targets, x) if own else None
-            loss = criterion(outputs, targets) if loss is None else loss
+            loss = (criterion(outputs, targets) if loss is None else loss) * (len(samples) / batch_size)
             loss.backward()
+            return loss.detach()
+
+        def step(samples: Tensor) -> Tensor:
+            optimizer.zero_grad()
+            loss = torch.stack([backward(piece) for piece in samples.tensor_split(pieces)]).sum()
             for group, (_, factor) in zip(optimizer.param_groups, groups, strict=True):
                 group["lr"].copy_(lr * factor)
             optimizer.step()
-            return loss.detach()
+            return loss
 
         return step
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,11 @@ class Network(nn.Module):
     # What else it takes to build it again. It is saved with the model, and given back as the argument `blueprint`.
     blueprint: dict[str, Any] | None = None
     scale: nn.Module
+
+    @staticmethod
+    def files(options: dict[str, Any]) -> list[Path]:
+        """What it is built from, so that it is trained again when they change."""
+        return []
 
     def fit(self, spectra: Tensor) -> None:
         """Learn the scaling from (n, band) training spectra."""

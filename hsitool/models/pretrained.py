@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -43,6 +44,10 @@ class Pretrained(Classifier):
         head = [Mean(), nn.BatchNorm1d(linear.in_features, affine=False), linear]
         super().__init__(bands, size, [_mix(bands, blueprint), body.requires_grad_(tune)], head)
         self.scale, self.blueprint, self._tune = PhotoScale(bands), blueprint, tune
+
+    @staticmethod
+    def files(options: dict[str, Any]) -> list[Path]:
+        return [folder] if (folder := Path(options["backbone"]).expanduser()).is_dir() else []
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -81,10 +81,7 @@ def _check_folds(group: Group, allow_missing: bool) -> None:
 
 def _check_images(run: list[Case], allow_missing: bool) -> None:
     studies.check_distinct(case.facts for case in run)
-    for case in (case for case in run if case.prediction["unreadable"]):
-        studies.refuse_missing(
-            f"{case.facts.name} lacks pictures: {listing(case.prediction['unreadable'])}", allow_missing
-        )
+    studies.check_pictures((case.prediction for case in run), allow_missing)
     expected: dict[str, str] = {}
     for case in run:
         expected |= case.run["expected"]

@@ -13,7 +13,7 @@ from hsitool.errors import HsiError, listing
 from hsitool.formats.findings import Columns, folded, tidy
 from hsitool.progress import log
 from hsitool.steps.items import is_id_heading
-from hsitool.steps.studies import refuse_missing
+from hsitool.steps.studies import check_pictures, refuse_missing
 from hsitool.stores.prediction import Prediction
 
 AREA_EDGES = [Decimal(edge) for edge in ("0.01", "0.25", "0.5", "0.75")]
@@ -90,13 +90,13 @@ def _areas(predictions: Sequence[Prediction], allow_missing: bool) -> dict[str, 
     images: dict[tuple[str, str | None], dict[str, tuple[bool, Areas]]] = defaultdict(dict)
     expected: dict[str, str] = {}
     arrived = set()
+    check_pictures(predictions, allow_missing)
     with progress.track("measuring areas", len(predictions)) as advance:
         for whole in predictions:
             run, names = whole["run"], _names(whole)
             expected |= run["expected"]
             for part in whole.by_subject():
-                facts, classes = part.facts, part.plane("classes")
-                assert classes is not None
+                facts, classes = part.facts, part.called()
                 arrived |= {whole.facts.fingerprint, facts.fingerprint}
                 is_seen = facts.subject in run["subjects"] or np.isin(part.split(), (TRAIN, VALIDATION)).any()
                 area: Areas = defaultdict(float)

@@ -58,12 +58,13 @@ def predict(
     ensemble, source = Ensemble.open(model, threshold), as_source(cube)
     wanted = ensemble.members[0]["preprocessing"]
     may_change_bands = prepare and any(step.startswith("select") for step in wanted)
-    opened = source.open(None if may_change_bands else Hint(bands=ensemble.members[0]["bands"]))
+    opened = original = source.open(None if may_change_bands else Hint(bands=ensemble.members[0]["bands"]))
     if prepare and opened.facts.preprocessing != wanted:
         source = prepared(as_read(source, opened.facts), wanted, out_dir=where.get("out_dir"))
         opened = source.open()
     given = as_given([(source, opened)]) | {"model": [member.history[-1] for member in ensemble.members]}
-    return _predict(ensemble, opened, None, given, stride=stride, as_is=as_is, device=device, **where)
+    path = _predict(ensemble, opened, None, given, stride=stride, as_is=as_is, device=device, **where)
+    return check_complete(path, original)
 
 
 def predict_test_part(model: Models, patches: PathLike | None = None, **options: Any) -> list[Path]:
@@ -199,7 +200,7 @@ def _predict(
         attributes |= {"class_names": ensemble.class_names, "zero": ensemble.zero}
         recipe.seal(folder, Prediction.kind, attributes, ome)
 
-    return check_complete(make(recipe, cube.facts.name, build, **where), cube)
+    return make(recipe, cube.facts.name, build, **where)
 
 
 def _stride(ensemble: Ensemble, cube: Cube, given: int | None) -> int | None:

@@ -12,6 +12,7 @@ from hsitool.formats.study import COLUMNS, Row, read_study
 from hsitool.progress import log
 from hsitool.stores.cube import Cube
 from hsitool.stores.facts import Facts
+from hsitool.stores.prediction import Prediction
 
 T = TypeVar("T")
 
@@ -20,6 +21,13 @@ def refuse_missing(problem: str, allow_missing: bool) -> None:
     if not allow_missing:
         raise HsiError(f"{problem}. Run the earlier commands again, or add --allow-missing to go on without.")
     log.warning(problem)
+
+
+def check_pictures(predictions: Iterable[Prediction], allow_missing: bool) -> None:
+    """A patch set's stack has been accepted as it is, but a new one has not."""
+    for prediction in predictions:
+        if (lost := prediction["unreadable"]) and not prediction["run"]["expected"]:
+            refuse_missing(f"{prediction.path} lacks pictures: {listing(lost)}", allow_missing)
 
 
 def check_distinct(images: Iterable[Facts]) -> None:

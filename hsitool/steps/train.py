@@ -20,7 +20,7 @@ from hsitool.progress import log
 from hsitool.steps.survey import Survey, bequest
 from hsitool.stores.facts import Signature
 from hsitool.stores.model import ModelStore
-from hsitool.stores.outputs import Recipe, Where, digest, make
+from hsitool.stores.outputs import Recipe, Where, digest, make, stamp
 from hsitool.stores.patches import PatchSet
 from hsitool.stores.published import find_model, publish, reserve
 from hsitool.stores.store import PathLike, link, write_array, write_group
@@ -121,7 +121,8 @@ def train(
     schedule = replace(schedule, augment=varied, crop=crop)
     if parent:
         parent.check_alike(patch_set.path, signature, "Prepare the cubes the same way, since its scaling is kept.")
-    run = {"seed": seed, "fold": fold, "init": parent and parent.identity}
+    run: dict[str, Any] = {"files": stamp(files)} if (files := entry.build.files(options)) and not parent else {}
+    run |= {"seed": seed, "fold": fold, "init": parent and parent.identity}
     stores = {"inputs": patch_set.history[-1:], "init": parent and parent.history[-1]}
     recipe = Recipe("train", 3, [patch_set, *filter(None, [parent])], settings | run, stores)
 
