@@ -26,12 +26,12 @@ def stage(*widths: int, bias: bool = True, norm: bool = True) -> nn.Sequential:
     layers = nn.Sequential()
     for inputs, outputs in pairwise(widths):
         conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias)
-        layers.extend([he(conv), *([nn.BatchNorm2d(outputs)] if norm else []), nn.ReLU(inplace=True)])
+        layers.extend([conv, nn.BatchNorm2d(outputs)] if norm else [he(conv)]).append(nn.ReLU(inplace=True))
     return layers
 
 
 def he(conv: nn.Conv2d) -> nn.Conv2d:
-    """Start with weights that keep the variance through a ReLU. From torch's own, a deep plain network is stuck."""
+    """Start with weights that keep the variance through a ReLU, as a deep network without BatchNorm needs."""
     nn.init.kaiming_normal_(conv.weight)
     if conv.bias is not None:
         nn.init.zeros_(conv.bias)
