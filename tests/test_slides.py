@@ -22,7 +22,7 @@ from hsitool.formats import slides
 from hsitool.formats import tiles as tile_reader
 from hsitool.formats.masks import Mask
 from hsitool.formats.sources import with_labels
-from hsitool.stores.cube import write_cube
+from hsitool.stores.cube import Edit, write_cube
 from hsitool.stores.outputs import Recipe, make
 from hsitool.stores.slide import Slide, with_stored_labels, write_labels_of, write_slide
 from hsitool.threads import threaded
@@ -317,7 +317,7 @@ def test_a_huge_slide_is_labelled_by_lattices_and_never_whole():
     with pytest.raises(HsiError, match="too many"):
         slide.labels()
     with pytest.raises(HsiError, match="select --crop"):
-        write_cube(Path("out"), Recipe("import", 1, [slide], {}), slide)
+        write_cube(Path("out"), Recipe("import", 1, [slide], {}), Edit(slide))
 
 
 @pytest.mark.parametrize("labels", ["a.json", "a.png", "empty.xml"])
@@ -340,7 +340,7 @@ def test_labels_survive_levels_stores_and_crops(labels):
 
     window = Window(50, 110, 70, 130)
     region = slide.at_pixel_size(1).cropped(window)
-    write_cube(Path("region.zarr"), Recipe("select", 1, [region], {}), region)
+    write_cube(Path("region.zarr"), Recipe("select", 1, [region], {}), Edit(region))
     cube = Source("region.zarr").open()
     assert cube.facts.framing == ["resize 201x261", "crop 50:110,70:130"] and not isinstance(cube, Slide)
     assert cube.facts.fingerprint == slide.facts.fingerprint

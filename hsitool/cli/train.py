@@ -25,7 +25,9 @@ def train(
     ] = None,
     lr: Annotated[float | None, Option(metavar="RATE", help="The highest learning rate.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="The patches or crops in a step.")] = None,
-    loss: Annotated[str | None, Option(metavar="focal|cross-entropy", help="What is minimised.")] = None,
+    loss: Annotated[
+        str | None, Option(metavar="focal|cross-entropy", help="What is minimised, in place of the model's own choice.")
+    ] = None,
     augment: Annotated[
         str | None,
         Option(

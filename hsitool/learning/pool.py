@@ -1,5 +1,6 @@
 """Training data: tiles that stay on the device, from which patches and crops are cut by indexing."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from hsitool.algorithms.windows import Window
 from hsitool.learning.engine import take
 from hsitool.learning.tiles import HIDDEN, Tile
 from hsitool.threads import threaded
+
+RUN_VALUES = 1 << 20  # small tiles go to the device together
 
 
 class Pool:
@@ -32,6 +35,7 @@ class Pool:
         self.shape, bands = found[0].window.shape, found[0].cube.shape[0]
         slots = min(len(found), max(1, budget // (4 * bands * self.shape[0] * self.shape[1])))
         self.is_whole = slots == len(found) and not any(tile.roams for tile in found)
+        self._run = max(1, RUN_VALUES // (bands * math.prod(self.shape)))
         self.core = np.zeros(self.shape, bool)
         self._has_one_class = isinstance(found[0].codes, int)
         if self._has_one_class:
@@ -51,10 +55,10 @@ class Pool:
         chosen, self._waiting = self._waiting[:slots], self._waiting[slots:]
         placed = [self._placed(self._tiles[number]) for number in chosen]
         # In the order of their files, and in runs, so that neighbours share what is decoded.
-        runs = np.array_split(np.argsort(chosen, kind="stable"), min(slots, 64))
-        found = threaded(lambda run: [(slot, self._load(slot, placed[slot])) for slot in run.tolist()], runs)
-        # The targets, as positions in the pool.
-        self.pixels = np.concatenate([pixels for _, pixels in sorted(pair for run in found for pair in run)])
+        runs = np.array_split(np.argsort(chosen, kind="stable"), math.ceil(slots / self._run))
+        found = threaded(lambda run: self._load({slot: placed[slot] for slot in run.tolist()}), runs)
+        by_slot = {slot: pixels for run in found for slot, pixels in run.items()}
+        self.pixels = np.concatenate([by_slot[slot] for slot in range(slots)])  # the targets, as positions in the pool
         self._targets.copy_(torch.from_numpy(self._codes).flatten())
 
     def _placed(self, tile: Tile) -> Tile:
@@ -63,25 +67,30 @@ class Pool:
         slack = np.subtract(tile.cube.shape[1:], self.shape).clip(0)
         return replace(tile, window=tile.window.moved(*(self._rng.integers(slack + 1) - slack // 2).tolist()))
 
-    def _load(self, slot: int, tile: Tile) -> np.ndarray:
-        values = tile.cube.read_padded(tile.window, self._outside)
-        if isinstance(tile.codes, int):
-            self._codes[slot] = HIDDEN if np.isnan(values).all() else tile.codes
-        else:
-            values = np.where((codes := tile.codes()) == HIDDEN, np.float32("nan"), values)
-            self._codes[slot] = np.where(np.isnan(values).all(0), HIDDEN, codes)
-        tile_values = torch.tensor(values, device=self.values.device)[None]
-        self.values[slot] = self._encode(tile_values.contiguous(memory_format=torch.channels_last))[0]
-        return np.flatnonzero((self._codes[slot] >= 0) & self.core)[:: self._spacing] + slot * self.core.size
+    def _load(self, tiles: dict[int, Tile]) -> dict[int, np.ndarray]:
+        values = torch.from_numpy(np.stack([self._read(*item) for item in tiles.items()])).to(self.values.device)
+        self.values[list(tiles)] = self._encode(values.float().contiguous(memory_format=torch.channels_last))
+        targets = {slot: np.flatnonzero((self._codes[slot] >= 0) & self.core) for slot in tiles}
+        return {slot: pixels[:: self._spacing] + slot * self.core.size for slot, pixels in targets.items()}
+
+    def _read(self, slot: int, tile: Tile) -> np.ndarray:
+        values = tile.cube.read_compactly(tile.window, self._outside)
+        codes = tile.codes if isinstance(tile.codes, int) else tile.codes()
+        if np.any(codes == HIDDEN):
+            values = np.where(codes == HIDDEN, np.float32("nan"), values)
+        if values.dtype.kind == "f":  # a tile of one class is lost only if none of it is valid
+            codes = np.where(np.isnan(values).all(None if self._has_one_class else 0), HIDDEN, codes)
+        self._codes[slot] = codes
+        return values
 
     def encode(self, encode: Callable[[Tensor], Tensor]) -> None:
         """From now on, hold what `encode` makes of each tile."""
         self._encode, raw = encode, self.values
-        for slot, tile in enumerate(raw.split(1)):
-            encoded = encode(tile)[0]
-            if len(encoded) != self.values.shape[1]:
-                self.values = raw.new_empty(len(raw), *self.shape, len(encoded)).permute(0, 3, 1, 2)
-            self.values[slot] = encoded
+        for start in range(0, len(raw), self._run):
+            encoded = encode(raw[start : start + self._run])
+            if encoded.shape[1] != self.values.shape[1]:
+                self.values = raw.new_empty(len(raw), *self.shape, encoded.shape[1]).permute(0, 3, 1, 2)
+            self.values[start : start + self._run] = encoded
 
     def classes(self, pixels: np.ndarray) -> np.ndarray:
         return self._codes.ravel()[pixels]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from threading import Lock
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from hsitool.algorithms import grid
 from hsitool.algorithms.windows import Window, even_step, extended
-from hsitool.learning.devices import placed
+from hsitool.learning.devices import placed, quickly
 from hsitool.learning.engine import Engine
 from hsitool.models.network import Network, PatchNetwork, Segmenter
 from hsitool.stores.images import block_shape
@@ -60,7 +61,8 @@ class Predictor:
 
         `values` are those of `held`, which has at least the margin around the window, except past the image's rim.
         """
-        values, network = values.astype(np.float32, copy=False), self._network
+        network = self._network
+        values = values if network.dense and values.dtype == np.uint8 else values.astype(np.float32, copy=False)
         with self._turn:
             if not network.is_bounded:
                 found = self._blended(values, held, window, shape)
@@ -73,15 +75,16 @@ class Predictor:
                 found = self._by_patch(values, held, window).softmax(0)
             probabilities = found.cpu().numpy()
         core = window.within(held)
-        if (empty := np.isnan(values[0, *core])).any():
+        if values.dtype.kind == "f" and (empty := np.isnan(values[0, *core])).any():
             for band in values[1:, *core]:
                 empty &= np.isnan(band)
             probabilities[:, empty] = np.nan
         return probabilities
 
     def _dense(self, values: np.ndarray) -> Tensor:
-        x = torch.from_numpy(values).to(self._device)[None]
-        return self._network(x if self.shares_cores else x.contiguous(memory_format=torch.channels_last))[0]
+        x = torch.from_numpy(values).to(self._device).float()[None]
+        x = x if self.shares_cores else x.contiguous(memory_format=torch.channels_last)
+        return quickly(lambda: self._network(x), self._device)[0]
 
     def _blended(self, values: np.ndarray, held: Window, window: Window, shape: tuple[int, ...]) -> Tensor:
         """Tiles that fade out over their overlap. They are laid over the whole image, so blocks leave no seam."""
@@ -103,4 +106,4 @@ class Predictor:
         padded = extended(values[:, *inner.within(held)], inner, outer, self._network.outside)
         assert isinstance(self._network, PatchNetwork)
         self._engine = self._engine or Engine(self._network, len(values), self._device)
-        return self._engine(torch.from_numpy(padded).to(self._device))
+        return quickly(partial(self._engine, torch.from_numpy(padded).to(self._device)), self._device)

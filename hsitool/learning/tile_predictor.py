@@ -8,7 +8,7 @@ import torch
 
 from hsitool import progress
 from hsitool.algorithms.windows import Window
-from hsitool.learning.devices import placed
+from hsitool.learning.devices import placed, quickly
 from hsitool.learning.engine import BATCH_PIXELS
 from hsitool.models.network import Network
 from hsitool.stores.cube import Cube
@@ -36,8 +36,14 @@ class TilePredictor:
 
     @torch.inference_mode()
     def _batch(self, tiles: Sequence[tuple[Cube, Window]]) -> np.ndarray:
-        values = torch.from_numpy(np.stack([cube.read_padded(window, np.nan) for cube, window in tiles]))
+        values = torch.from_numpy(np.stack([cube.read_compactly(window, np.nan) for cube, window in tiles]))
         with self._turn:
-            x = values.to(self._device).contiguous(memory_format=torch.channels_last)
+            x = values.to(self._device).float().contiguous(memory_format=torch.channels_last)
             is_empty = x.isnan().flatten(1).all(1, keepdim=True)
-            return self._network(x).softmax(1).masked_fill(is_empty, torch.nan).cpu().numpy()
+            return (
+                quickly(lambda: self._network(x), self._device)
+                .softmax(1)
+                .masked_fill(is_empty, torch.nan)
+                .cpu()
+                .numpy()
+            )

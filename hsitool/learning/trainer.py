@@ -13,7 +13,7 @@ from hsitool.errors import HsiError
 from hsitool.learning.augmentation import recoloured
 from hsitool.learning.devices import placed, pool_bytes, replayed, reusing_memory
 from hsitool.learning.engine import SharedStep
-from hsitool.learning.losses import Loss
+from hsitool.learning.losses import LOSSES, Loss
 from hsitool.learning.pool import Pool
 from hsitool.learning.tiles import Tile
 from hsitool.models.fusion import normalised
@@ -106,7 +106,8 @@ class Trainer:
 
     def _step(self, pool: Pool, shape: tuple[int, int], batch_size: int, lr: Tensor) -> Callable[[Tensor], Tensor]:
         network, schedule, on_cuda = self.network, self.schedule, self.device.type == "cuda"
-        criterion, own = Loss(schedule, self.counts, self.device), network.objective()
+        criterion = Loss(schedule, self.counts, self.device)
+        own = None if schedule.loss in LOSSES else network.objective()
         groups = [*network.parameter_groups(), *([(placed(own, self.device).parameters(), 1.0)] if own else [])]
         optimizer = torch.optim.AdamW(
             [{"params": weights, "lr": lr * factor} for weights, factor in groups],

@@ -22,7 +22,7 @@ def _norm(channels: int, width: int) -> nn.GroupNorm:
     return nn.GroupNorm(math.gcd(64, width) // 2 or 1, channels)
 
 
-@register("epscgan", replace(SCHEDULE, batch_size=1, betas=(0.5, 0.999)), ("mask",), size=TILE)
+@register("epscgan", replace(SCHEDULE, batch_size=1, loss="adversarial", betas=(0.5, 0.999)), ("mask",), size=TILE)
 class EPScGAN(Segmenter):
     """A residual encoder and decoder, trained as a conditional GAN.
 

@@ -48,7 +48,8 @@ class Network(nn.Module):
     def objective(self) -> nn.Module | None:
         """A loss of its own, from `supervised`'s outputs, the targets and the encoded input. It may have weights.
 
-        A target is a class's position, or negative where there is none.
+        It is used where the schedule's `loss` is none of the trainer's. A target is a class's position, or
+        negative where there is none.
         """
         return None
 

@@ -12,7 +12,7 @@ from hsitool.errors import HsiError, UsageError
 from hsitool.formats.axes import Hint
 from hsitool.formats.sources import Source, sources
 from hsitool.learning.attribution import PatchJudge, map_views
-from hsitool.learning.devices import choose_device, exact_float32, running_on
+from hsitool.learning.devices import choose_device, running_on
 from hsitool.learning.predictor import sharing_cores
 from hsitool.learning.weights import load_model
 from hsitool.progress import log, track
@@ -70,7 +70,7 @@ def explain(
             candidates = _candidates(study, ensemble.zero, CANDIDATES * each * len(classes), rng)
             patches, called = _sample(candidates, judge, probabilities, len(classes), each)
             importance = swap_importance(patches, called, probabilities, runs, rng)
-            with sharing_cores(), exact_float32():
+            with sharing_cores():
                 views = map_views(networks[0], study[0], chosen_device) if len(networks) == 1 else None
         wavelengths = first["wavelengths_nm"] or study[0].facts.wavelengths_nm
         attributes: dict[str, Any] = {"name": first["name"], "architecture": ensemble.name, "classes": classes}

@@ -87,7 +87,7 @@ def train(
     parent, patch_set = find_model(init) if init else None, PatchSet.open(patches).in_fold(fold)
     entry, options = _architecture(model, options or {}, parent, patch_set)
     model, chosen_device = entry.name, choose_device(device)
-    check_choice("--loss", loss, LOSSES)
+    check_choice("--loss", loss, dict.fromkeys([*LOSSES, entry.schedule.loss]))
     if patch_set.folds and not fold:
         raise UsageError(
             f"{patch_set.path} has {patch_set['folds']} folds. Choose one with `fold`, or use `train_all`."

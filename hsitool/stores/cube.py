@@ -82,6 +82,11 @@ class Cube:
         inside = window.clipped(self.shape)
         return extended(self.read(inside).astype(np.float32, copy=False), inside, window, fill)
 
+    def read_compactly(self, window: Window, fill: float) -> np.ndarray:
+        """Likewise, but bytes stay bytes where they can, which is a quarter as much to move to a device."""
+        is_bytes = self.dtype == np.uint8 and window == window.clipped(self.shape)
+        return self.read(window) if is_bytes else self.read_padded(window, fill)
+
     def sweep(
         self, block: tuple[int, int], work: Callable[[Window, np.ndarray, Core], None], *, margin: int = 0
     ) -> Facts:

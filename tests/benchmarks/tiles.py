@@ -74,7 +74,11 @@ def train_loop(name, model, file, batch_size, epochs, device):
             x, y = x.to(device).float(), y.to(device).long()
             if np.random.rand() < 0.5:
                 x, y = x.flip(-1), y.flip(-1) if network.dense else y
-            loss = adversary[0]([network(x)], y, network.scale(x)) if adversary else functional.cross_entropy(network(x), y)
+            loss = (
+                adversary[0]([network(x)], y, network.scale(x))
+                if adversary
+                else functional.cross_entropy(network(x), y)
+            )
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
