@@ -29,9 +29,11 @@ bench: install
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.filters
 	$(BIN)/python -m tests.benchmarks.networks
+	for part in tiles wavelets slides photos rules; do $(BIN)/python -m tests.benchmarks.$$part || exit; done
 
 accuracy: install
 	$(BIN)/python -m tests.benchmarks.accuracy test
+	$(BIN)/python -m tests.benchmarks.pictures test
 
 comparison: install
 	for problem in random sealed brain; do $(BIN)/python -m tests.benchmarks.comparison $$problem || exit; done

@@ -21,12 +21,12 @@ from tests.scenes import ROOT
 DATA = (ROOT / os.environ.get("HSITOOL_TEST_DATA", "../shared/data")).resolve()
 
 
-def nuclei(part, folder):
-    """Every fifth patient is tested."""
+def nuclei(part, folder, fold=1):
+    """Every fifth patient is tested. The other patients make four folds to validate on."""
     data = dict(np.load(DATA / "nuclei/patches.npz"))
     if part == "validation":
         data = {name: values[data["patient"] % 5 != 0] for name, values in data.items()}
-    split = np.where(data["patient"] % 5 == (part == "validation"), "test", "train")
+    split = np.where(data["patient"] % 5 == (fold if part == "validation" else 0), "test", "train")
     np.savez(
         folder / "nuclei.npz", images=data["images"], labels=data["cell_type"], subject=data["patient"], split=split
     )

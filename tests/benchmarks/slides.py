@@ -22,7 +22,8 @@ import tifffile
 from hsitool import Source
 from hsitool.algorithms.windows import Window
 from hsitool.threads import threaded
-from tests.slides import shrunk
+from tests.benchmarks import speed
+from tests.slides import box, shrunk, write_asap
 
 REAL = Path(os.environ.get("HSITOOL_TEST_DATA", "../shared/data")) / "slide/CMU-1-Small-Region.svs"
 TILE, PERIOD, SIZE = 240, 16, 256
@@ -107,6 +108,23 @@ def measure(path, job):
     print(json.dumps([result, *seconds, int(peak[1]) / 1024]))
 
 
+def commands(folder, side):
+    """From the file to a heat map. A quarter of the slide is called tumour, which nothing can learn."""
+    write_asap(folder / "tumour.xml", ("Tumor", box(0, side // 2, 0, side // 2)))
+    for command in (
+        "import large.tif --labels tumour.xml -o slide.zarr",
+        "patchify slide.zarr --stride 256 -o grid.zarr",
+        "patchify slide.zarr --target mask -o masks.zarr",
+        "patchify slide.zarr -o random.zarr",
+        "train random.zarr --epochs 1 --epoch-size 640 -o model.zarr",
+        "predict model.zarr -o map.zarr",
+        "evaluate map.zarr",
+        "show map.zarr",
+    ):
+        seconds, peak, _ = speed.run(folder, [*speed.HSITOOL, *command.split()])
+        print(f"{seconds:6.1f} s {peak:5.0f} MB  hsitool {command}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--side", type=int, default=100_000)
@@ -137,6 +155,7 @@ def main():
                     f"{1e3 * cpu / len(places):6.2f} ms of CPU a tile {their_cpu / cpu:5.1f}×; peak {peak:.0f} MB",
                     flush=True,
                 )
+        commands(Path(folder), arguments.side)
 
 
 if __name__ == "__main__":

@@ -110,7 +110,7 @@ def measure(name, device, folder):
     torch.cuda.empty_cache()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         theirs = pool.submit(train_loop, name, model, folder / "stack.npz", batch_size, epochs, device).result()
-    yield f"train   {count * epochs / ours:8.1f} pictures/s | loop {count * epochs / theirs:8.1f} | {theirs / ours:.2f}×"
+    yield f"train   {count * epochs / ours:8.1f} a second | loop {count * epochs / theirs:8.1f} | {theirs / ours:.2f}×"
 
     for _ in range(1 + (device != "cpu")):  # CUDA's libraries choose their kernels in the first
         prediction, ours = timed(hsitool.predict, stack, model=model, device=device, out_dir=folder, overwrite=True)
@@ -123,7 +123,7 @@ def measure(name, device, folder):
     theirs, expected = min(turn[1] for turn in turns), turns[0][0].movedim(1, 0).flatten(1).numpy()
     found = array(prediction).reshape(expected.shape)
     agreement = f"{(found.argmax(0) == expected.argmax(0)).mean():.3%} alike, within {abs(found - expected).max():.0e}"
-    yield f"predict {count / ours:8.1f} pictures/s | loop {count / theirs:8.1f} | {theirs / ours:.2f}×, {agreement}"
+    yield f"predict {count / ours:8.1f} a second | loop {count / theirs:8.1f} | {theirs / ours:.2f}×, {agreement}"
 
 
 def main():
