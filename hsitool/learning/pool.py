@@ -34,7 +34,8 @@ class Pool:
         self._encode: Callable[[Tensor], Tensor] = lambda x: x
         self.shape, bands = found[0].window.shape, found[0].cube.shape[0]
         slots = min(len(found), max(1, budget // (4 * bands * self.shape[0] * self.shape[1])))
-        self.is_whole = slots == len(found) and not any(tile.roams for tile in found)
+        self.roams = any(tile.roams for tile in found)
+        self.is_whole = slots == len(found) and not self.roams
         self._run = max(1, RUN_VALUES // (bands * math.prod(self.shape)))
         self.core = np.zeros(self.shape, bool)
         self._has_one_class = isinstance(found[0].codes, int)

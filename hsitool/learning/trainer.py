@@ -1,7 +1,7 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from hsitool.learning.devices import placed, pool_bytes, replayed, reusing_memor
 from hsitool.learning.engine import SharedStep
 from hsitool.learning.losses import LOSSES, Loss
 from hsitool.learning.pool import Pool
+from hsitool.learning.probe import fit_head
 from hsitool.learning.tiles import Tile
 from hsitool.models.fusion import normalised
 from hsitool.models.network import Classifier, Network, PatchNetwork, Segmenter, Solved
@@ -26,6 +27,7 @@ NORM_PIXELS = 24_000
 VALIDATION_PIXELS = 20_000
 VALIDATION_TILES = 16
 CPU_PIECE_PIXELS = 1 << 19
+FROZEN_CROPS = 4
 MASK_SPACING = 61  # of the pixels that crops are drawn around
 
 
@@ -56,6 +58,10 @@ class Trainer:
 
         side = schedule.crop or 2 * network.reach + 1
         shape = min(side, pool.shape[0]), min(side, pool.shape[1])
+        if isinstance(network, Classifier) and not any(w.requires_grad for w in network.features.parameters()):
+            progress.log.info("the backbone is frozen, so its head is fitted at one go, without epochs or augmentation")
+            loss = fit_head(network, self._once(pool, len(training), shape), Loss(schedule, self.counts, self.device))
+            return {"loss": [loss]} | ({"validation_accuracy": [self._accuracy(*held_out)]} if held_out else {})
         batch_size = max(
             min(schedule.batch_size, schedule.epoch_size), 1 if network.dense and shape != (1, 1) else 2
         )  # for BatchNorm
@@ -145,6 +151,18 @@ class Trainer:
             return loss
 
         return step
+
+    def _once(self, pool: Pool, tiles: int, shape: tuple[int, int]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches that hold each tile once, or a few crops of each picture that is larger."""
+        crops = 1 if pool.shape == shape and not pool.roams else FROZEN_CROPS
+        fills = math.ceil(min(tiles, self.schedule.epoch_size) / len(pool.values)) * crops
+        with progress.track("features", fills * len(pool.values)) as advance:
+            for turn in range(fills):
+                if turn and not pool.is_whole:
+                    pool.refill()
+                for samples in pool.samples(_targets(pool), shape, ["crops"]).split(self.schedule.batch_size):
+                    yield self._cut(pool, samples, shape)
+                    advance(len(samples))
 
     def _spectra(self, pool: Pool, tiles: int) -> tuple[Tensor, Tensor]:
         """About `epoch_size` spectra from the whole study, and their targets. Rare classes are kept whole."""
