@@ -138,7 +138,7 @@ def test_training_images_are_not_scored_under_any_name_or_format(trained):
 
 
 def test_a_new_image_is_scored_whole_and_a_known_subject_is_named(trained):
-    subject = next(image for image in attributes(trained["model"])["images"] if image["counts"]["train"])["subject"]
+    subject = next(image for image in attributes(trained["model"])["images"] if image["counts"]["train"])["subjects"][0]
     cube, labels = scene(50)
     cube[:, 0, 0] = np.nan
     source = replace(write_scene("new", cube, labels), subject=subject)

@@ -191,4 +191,4 @@ def test_unlike_cubes_are_refused():
 )
 def test_bad_options(options):
     with pytest.raises(UsageError):
-        hsitool.patchify(Source("x.hdr"), **options)
+        hsitool.patchify(write_scene("x", *scene()), **options)

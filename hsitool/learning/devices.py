@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hsitool.errors import HsiError, UsageError
 
+Device = torch.device  # for the layers that do not import torch
 Module = TypeVar("Module", bound=nn.Module)
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from hsitool import progress
 from hsitool.algorithms import grid
 from hsitool.algorithms.windows import Window, tiles
+from hsitool.learning.devices import Device
 from hsitool.learning.predictor import Predictor, sharing_cores
 from hsitool.learning.tile_predictor import TilePredictor
 from hsitool.learning.weights import load_model
@@ -25,7 +25,7 @@ from hsitool.threads import threaded, threaded_lazily
 
 
 class Painter:
-    def __init__(self, ensemble: Ensemble, folder: Path, device: torch.device) -> None:
+    def __init__(self, ensemble: Ensemble, folder: Path, device: Device) -> None:
         self._ensemble, self._folder, self._device = ensemble, folder, device
         self._networks = [load_model(member.path) for member in ensemble.members]
 

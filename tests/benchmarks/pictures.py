@@ -51,6 +51,7 @@ def epithelium(part, folder, resize=None, size=256):
 
 
 WDCNN = {"model": "wdcnn", "epochs": 10}
+EPSCGAN = {"model": "epscgan", "epochs": 10, "options": {"width": 16, "discriminator_width": 8}}
 # A problem, its options, and train's.
 RUNS = {
     "wdcnn": (nuclei, {}, WDCNN),
@@ -59,7 +60,7 @@ RUNS = {
     "sr-cagnet": (nuclei, {}, {"model": "sr-cagnet", "epochs": 10}),
     "hsinet-class": (nuclei, {}, {}),
     "hsinet-mask": (epithelium, {}, {}),
-    "epscgan": (epithelium, {"resize": 256, "size": 128}, {"model": "epscgan", "options": {"width": 16}}),
+    "epscgan": (epithelium, {"resize": 256, "size": 128}, EPSCGAN),
 }
 
 
