@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.ndimage import distance_transform_cdt
 
 import hsitool
-from hsitool import HsiError, Source
+from hsitool import HsiError
 from hsitool.algorithms import splits
 from hsitool.errors import UsageError
 from tests.scenes import array, attributes, scene, write_envi, write_scene, write_study
