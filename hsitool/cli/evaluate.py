@@ -39,9 +39,9 @@ def evaluate(
 ) -> None:
     """Score predictions on what the model has not seen.
 
-    On an image of the model's patch set that is the test part, and on any other image every labelled pixel. Gives
-    mean ± SD over runs, images and subjects, and 95% intervals by resampling subjects. Several models are compared
-    on the pixels that all of them tested. Also says how much the split leaks, and what position alone would have
+    On an image of the model's patch set that is the test part, and on any other image every labelled pixel, tile
+    or picture. Gives mean ± SD over runs, images and subjects, and 95% intervals by resampling subjects. Several models
+    are compared on what all of them tested. Also says how much the split leaks, and what position alone would have
     scored. Prints tables on a terminal and CSV in a pipe.
 
     \b
@@ -110,6 +110,7 @@ def _rows(scores: Scores, parts: list[str]) -> Iterator[Scores]:
     ends = {end: (scores["interval"] or {}).get(end) for end in ("low", "high")}
     classes = [{key: row[key] for key in ("id", "name", "count")} for row in scores["classes"]]
     rest = {"unclassified": scores["unclassified"], **scores["leakage"]}
+    rest |= {key: scores[key] for key in ("unit", "sampled_every")}
     yield {"scope": "all", **group, "count": scores["count"], **figures(None, own=scores, **ends), **rest}
     for row in classes:
         yield {"scope": "class", **group, **row, **figures(row["id"], own=scores, **ends)}
@@ -124,14 +125,16 @@ def _rows(scores: Scores, parts: list[str]) -> Iterator[Scores]:
 
 
 def _warn(scores: Scores, whose: str) -> None:
-    leakage = scores["leakage"]
+    leakage, unit = scores["leakage"], scores["unit"]
     if leakage["overlap"]:
-        log.warning(f"{whose}{leakage['overlap']:.1%} of the scored pixels lie inside training patches")
+        log.warning(f"{whose}{leakage['overlap']:.1%} of the scored {unit} lie inside training patches")
     if (guessed := leakage["position_only_accuracy"]) is not None:
-        log.info(f"{whose}position alone (the nearest training pixel's label) scores {guessed:.1%}")
+        log.info(f"{whose}position alone (the nearest training {unit[:-1]}'s label) scores {guessed:.1%}")
     if leakage["shared_subjects"]:
         log.warning(f"{whose}these subjects are on both sides of the split: {listing(leakage['shared_subjects'])}")
+    if (step := scores["sampled_every"]) > 1:
+        log.info(f"{whose}large slides were scored on a regular sample: as few as one in {step} rows and columns")
     if scores["unclassified"]:
-        log.warning(f"{whose}{scores['unclassified']:,} test pixels have no valid band, and are left out")
+        log.warning(f"{whose}{scores['unclassified']:,} test {unit} have no valid band, and are left out")
     if scores["not_common"]:
-        log.warning(f"{whose}{scores['not_common']:,} test pixels are left out, since another model did not test them")
+        log.warning(f"{whose}{scores['not_common']:,} test {unit} are left out, since another model did not test them")

@@ -13,13 +13,20 @@ def explain(
         list[str] | None,
         Argument(
             metavar="[INPUT]...",
-            help="With --model, cubes or a patch set; without it, models. With none, or -, paths are read from stdin.",
+            help="With --model, cubes, photos, stacks, slides or a patch set; without it, models. With none, or -, "
+            "paths are read from stdin.",
         ),
     ] = None,
     model: Model = None,
     groups: Annotated[int, Option(min=1, metavar="N", help="Swap the bands in this many runs of neighbours.")] = 30,
     samples: Annotated[
-        int | None, Option(min=1, metavar="N", help="The pixels of each class; by default about 256 in all.")
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="How many of each class: pictures or tiles to map (by default 4), and pixels or tiles whose bands "
+            "are swapped (by default up to 256 in all).",
+        ),
     ] = None,
     seed: Seed = 0,
     as_is: AsIs = False,
@@ -32,16 +39,18 @@ def explain(
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find the bands and wavelengths that decide each class.
+    """Find the places in a picture, and the bands, that decide each class.
 
-    A band matters as far as the model doubts a pixel's class when that band is taken from a pixel of another class.
-    For s3at it also gives the views' weights, and each view's map of the first cube. A model that arrives as an
-    input is explained on the cubes of its patch set. `hsitool show` draws the result.
+    A tile classifier gets class activation maps (Grad-CAM) over some pictures of each class, or over a slide's most
+    confident tiles. A band matters as far as the model doubts a pixel's class when that band is taken from a pixel of
+    another class. For s3at it also gives the views' weights, and each view's map of the first cube. A model that
+    arrives as an input is explained on its patch set, test part first. `hsitool show` draws the result.
 
     \b
     Examples:
       hsitool train patches.zarr | hsitool explain | hsitool show
       hsitool explain scan.zarr --model bile-duct -o bands.png
+      hsitool explain photo.jpg --model gastritis -o why.png
     """
     from hsitool.formats.sources import sources
     from hsitool.steps.explain import explain

@@ -26,15 +26,18 @@ def show(
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw cubes, predictions and explanations as PNG pictures.
+    """Draw cubes, photos, stacks, slides, predictions and explanations as PNG pictures.
 
-    A cube is drawn in false colour, and a prediction as a class map, each with a legend. In an error map mistakes
-    are red; of two classes, true positives are white and true negatives green.
+    A cube is drawn in false colour, a photo as it is, a stack as a contact sheet, and a slide with its tissue and
+    polygons outlined. A prediction is a class map, or for slides and tiles a heat map over the picture. In an error
+    map mistakes are red; of two classes, true positives are white and true negatives green. A stack's mistakes come
+    first.
 
     \b
     Examples:
       hsitool show scan.hdr --bands 20,5,1
       hsitool predict model.zarr | hsitool show --errors
+      hsitool predict slide.svs --model metastasis | hsitool show
     """
     try:
         chosen = [int(band) for band in bands.split(",")] if bands else None

@@ -16,21 +16,22 @@ from hsitool.stores.cube import Cube
 class PatchJudge:
     """Each network's probabilities for the middle pixels of patches, which are as large as the largest needs."""
 
-    def __init__(self, networks: Sequence[Network], device: torch.device) -> None:
+    def __init__(self, networks: Sequence[Network], device: torch.device, sides: Sequence[int]) -> None:
+        """`sides` are those of the patch that each network is given."""
         self._networks, self._device = [placed(network, device).accelerated() for network in networks], device
-        self.reach = max(network.reach for network in networks)
+        self._sides, self.side = sides, max(sides)
         self.outside = networks[0].outside  # as good as the others', for a sample that is mostly not on the rim
 
     def __call__(self, patches: np.ndarray) -> Iterator[np.ndarray]:
         """From (n, y, x, band) to (class, n)."""
-        for network in self._networks:
-            side, start = 2 * network.reach + 1, self.reach - network.reach
+        for network, side in zip(self._networks, self._sides, strict=True):
+            start = self.side // 2 - side // 2
             x = torch.from_numpy(patches[:, start : start + side, start : start + side]).permute(0, 3, 1, 2)
             found = []
             with torch.inference_mode():
                 for batch in x.split(max(1, 4 * BATCH_PIXELS[self._device.type == "cpu"] // max(side**2, x.shape[1]))):
                     logits = network(batch.to(self._device))
-                    found.append(logits[..., network.reach, network.reach] if network.dense else logits)
+                    found.append(logits[..., side // 2, side // 2].clone() if network.dense else logits)
                 probabilities = torch.cat(found).softmax(1).T.cpu().numpy()
             yield probabilities
 

@@ -29,6 +29,7 @@ def script(evaluation: Evaluation, report: str) -> str:
 def _predictions(group: Group) -> Iterator[Entry]:
     """One `train` stands for all the folds and seeds of a patch set, if each is here with its own test part."""
     for cases in grouped(group.cases, lambda case: case.run["members"][0]["history"][-2]["recipe"]).values():
+        cases = list({case.prediction.path: case for case in cases}.values())  # a stack has a case for each subject
         entries, used = [case.history[-1] for case in cases], sorted({seeds(case.run)[-1] for case in cases})
         is_whole = len({case.run["id"] for case in cases}) == (used[-1] - used[0] + 1) * (cases[0].run["folds"] or 1)
         if is_whole and not any("model" in entry["given"] for entry in entries):

@@ -3,15 +3,16 @@
 import cv2
 import numpy as np
 
+from hsitool.reports import drawing
+from hsitool.reports.drawing import INK, PAPER, text_width
 from hsitool.stores.explanation import Explanation
 
-PAPER, INK = 240, (20, 20, 20)
 WIDTH, ROW, TEXT, GAP = 720, 28, 15, 14
 
 
 def heat_map(explanation: Explanation, colours: np.ndarray) -> np.ndarray:
     """(y, x, 3) pixels. `colours` are the classes' and then that of no data."""
-    importance, captions, font = explanation.read("importance"), explanation.captions, cv2.FontFace("sans")
+    importance, captions = explanation.read("importance"), explanation.captions
     notes = [
         f"{best[0]['importance']:.1%} for {best[0]['words']}"
         if best
@@ -22,18 +23,15 @@ def heat_map(explanation: Explanation, colours: np.ndarray) -> np.ndarray:
     ]
     weights = explanation.attributes.get("view_weights", [])
     views = explanation.read("views") if weights else np.zeros((0, 1, 1), int)
-    left, right = (
-        2 * GAP + max(cv2.getTextSize((0, 0), text, (0, 0), font, TEXT)[2] for text in texts)
-        for texts in (captions, notes)
-    )
+    left, right = (2 * GAP + max(text_width(text, TEXT) for text in texts) for texts in (captions, notes))
     width, bottom = left + WIDTH + right, (2 + len(captions)) * ROW
     scale = min(((width - GAP) // max(1, len(views)) - GAP) / views.shape[2], WIDTH / views.shape[1])
     map_width, map_height = (max(1, int(side * scale)) for side in views.shape[:0:-1])
     canvas = np.full((bottom + 2 * ROW + bool(weights) * (map_height + 2 * ROW + GAP), width, 3), PAPER, np.uint8)
 
     def write(text: str, x: int, y: int, share_left: float = 0) -> None:
-        x -= round(share_left * cv2.getTextSize((0, 0), text, (0, 0), font, TEXT)[2])
-        cv2.putText(canvas, text, (x, y + (ROW + TEXT) // 2 - 2), INK, font, TEXT)
+        x -= round(share_left * text_width(text, TEXT))
+        drawing.write(canvas, text, x, y + (ROW + TEXT) // 2 - 2, TEXT)
 
     write(f"The bands that decide each class for {explanation['architecture']}", left, 0)
     write("How far its probability falls when they come from another class. Yellow is each row's most.", left, ROW - 6)

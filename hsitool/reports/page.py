@@ -12,9 +12,9 @@ from hsitool.errors import listing
 from hsitool.reports import charts, scoreboard
 from hsitool.reports.charts import Line, chart
 from hsitool.reports.commands import script
+from hsitool.reports.drawing import Colour, class_colour
 from hsitool.reports.gallery import LONGEST_SIDE, Gallery, gallery
 from hsitool.reports.scoreboard import caption, number
-from hsitool.reports.show import Colour, class_colour
 from hsitool.steps.evaluate import Evaluation
 from hsitool.steps.groups import Group
 from hsitool.steps.scoring import Scores

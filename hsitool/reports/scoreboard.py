@@ -98,7 +98,7 @@ def comparison(groups: Sequence[Scores]) -> Iterator[Table]:
         yield f"Scores of {first['name']}" + ", pooled and as mean ± SD" * bool(spreads(first)), rows
         return
     rows = [{"model": s["name"]} | {name: _pooled(s, *figure) for name, figure in columns.items()} for s in groups]
-    yield f"All test pixels, {pooled}", rows
+    yield f"All test {first['unit']}, {pooled}", rows
     if paired := [scores for scores in groups if "less_first" in (scores["interval"] or {})]:
         rows = [{"model": s["name"]} | {name: _gain(s, first, *f) for name, f in columns.items()} for s in paired]
         yield f"Difference from {first['name']}, with its 95% interval", rows
@@ -114,7 +114,7 @@ def comparison(groups: Sequence[Scores]) -> Iterator[Table]:
 
 def by_class(scores: Scores) -> Table:
     rows = [
-        {"class": caption(row), "pixels": f"{row['count']:,}"}
+        {"class": caption(row), scores["unit"]: f"{row['count']:,}"}
         | {heading(key): _pooled(scores, key, row["id"]) for key in BY_CLASS}
         for row in scores["classes"]
     ]
@@ -128,7 +128,9 @@ def about(kind: str, row: Scores) -> Scores:
 
 def by(kind: str, scores: Scores) -> Table:
     rows = [
-        about(kind, row) | {"pixels": f"{row['count']:,}"} | {heading(key): number(key, row[key]) for key in OVERALL}
+        about(kind, row)
+        | {scores["unit"]: f"{row['count']:,}"}
+        | {heading(key): number(key, row[key]) for key in OVERALL}
         for row in scores[LISTS[kind]]
     ]
     return f"{scores['name']}, by {kind}", rows
@@ -139,7 +141,7 @@ def leakage(groups: Sequence[Scores]) -> Table:
         {
             "model": scores["name"],
             "runs": scores["runs"],
-            "scored pixels": f"{scores['count']:,}",
+            f"scored {groups[0]['unit']}": f"{scores['count']:,}",
             "inside training patches": number("", scores["leakage"]["overlap"]),
             "accuracy of position alone": number("", scores["leakage"]["position_only_accuracy"]),
             "subjects on both sides": scores["leakage"]["shared_subjects"]
@@ -152,5 +154,7 @@ def leakage(groups: Sequence[Scores]) -> Table:
 
 def units(scores: Scores) -> str:
     said = "Kappa and AUC are at most 1; other scores are in percent."
+    if (step := scores["sampled_every"]) > 1:
+        said += f" Large slides were scored on a regular sample: as few as one in {step} of their rows and columns."
     row = positive(scores)
     return f"{said} The positive class is {caption(row)}." if row else said

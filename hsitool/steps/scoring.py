@@ -1,8 +1,10 @@
 """The scores of one group: pooled, by image, subject and run, and how much they vary."""
 
+import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from hsitool.algorithms import uncertainty
 from hsitool.algorithms.leakage import count_leakage
 from hsitool.algorithms.metrics import Figures, Tally, nested, ratio
 from hsitool.algorithms.splits import TEST
-from hsitool.errors import HsiError, listing
+from hsitool.errors import HsiError, by, listing
 from hsitool.steps.groups import Group, grouped, seeds
 from hsitool.steps.truth import Case
 
@@ -28,6 +30,9 @@ class Common:
         self.is_everything = len(groups) == 1
         self._cases = [grouped(group.cases, lambda case: case.image) for group in groups]
         self._packed: dict[object, bytes] = {}
+        for image, [case, *_] in self._cases[0].items() if len(groups) > 1 else ():
+            for other in (twin for images in self._cases for twin in images.get(image, ())):
+                _check_grids(case, other)
 
     def __call__(self, case: Case) -> np.ndarray:
         shape = case.prediction.shape
@@ -45,6 +50,16 @@ class Common:
         return np.unpackbits(bits, count=shape[0] * shape[1]).reshape(shape).view(bool)
 
 
+def _check_grids(case: Case, other: Case) -> None:
+    one, two = ((c.unit, c.prediction.shape, c.step * (c.prediction["downsample"] or 1)) for c in (case, other))
+    if one[:2] != two[:2] or (one[0] != "pictures" and not math.isclose(one[2], two[2], rel_tol=0.01)):
+        advice = "Predict both with one --stride, or evaluate" if one[0] == two[0] == "tiles" else "Evaluate"
+        raise HsiError(
+            f"{case.prediction.path} and {other.prediction.path} lie on different grids ({by(one[1])} {one[0]} and "
+            f"{by(two[1])} {two[0]}), so they cannot be compared. {advice} them one at a time."
+        )
+
+
 class Scorer:
     """Goes through a group subject by subject, and keeps little of each."""
 
@@ -52,6 +67,10 @@ class Scorer:
         self.group, self.common, self.advance = group, common, advance
         self.names = {id_: name for case in group.cases for id_, name in case.prediction.class_names.items()}
         self.classes = sorted({id_ for case in group.cases for id_ in case.prediction["classes"]})
+        self.unit = max(case.unit for case in group.cases)  # whole pictures among tiles count as tiles
+        self.learnt_from = {run["id"]: set(run["subjects"]) for run in group.runs}
+        self.pictures: set[object] = set()  # what was scored, counting each picture of a stack
+        self.unlabelled: dict[str, None] = {}
         self.lacking: set[int] = set()  # classes on which a model was tested that it does not know
         self.pooled, self.counts, self.shared = Tally(), Counter[str](), set[str]()
         self.runs: defaultdict[str, Tally] = defaultdict(lambda: Tally(_RUN_RANKS))
@@ -61,6 +80,8 @@ class Scorer:
         self.scored_images: list[Case] = []  # the first prediction that counted, for each row of `images`
         for cases in grouped(group.cases, lambda case: case.subject).values():
             self._add_subject(cases)
+        if self.unlabelled:
+            progress.log.warning(f"with no labelled {self.unit[:-1]}, and so not scored: {listing(self.unlabelled)}")
         if not self.pooled.pairs:
             raise HsiError(self._why_nothing())
         for run in group.runs:
@@ -97,7 +118,7 @@ class Scorer:
     def _tally(self, case: Case, common: np.ndarray) -> Tally:
         prediction, labels, tally = case.prediction, case.labels(), Tally()
         if labels.max() < 0:
-            progress.log.warning(f"{case.facts.name} has no labelled pixel, so it is not scored")
+            self.unlabelled[case.facts.name] = None
         split, called = prediction.split(), prediction.called()
         tested = (split == TEST) & (labels >= 0)
         scored = tested & common & (called != prediction["no_data"])
@@ -113,10 +134,14 @@ class Scorer:
         masks = {"labelled": labels >= 0, "not_common": tested & ~common, "unclassified": tested & common & ~scored}
         self.counts.update({key: int(np.count_nonzero(mask)) for key, mask in masks.items()})
         if tally.pairs:
-            if not prediction.is_stack:  # whose pictures are no neighbours
+            if prediction.is_stack:  # whose pictures are no neighbours
+                counted = compress(prediction.pictures, scored.reshape(len(prediction.pictures), -1).any(1))
+                self.pictures.update(picture.fingerprint for picture in counted)
+            else:
+                self.pictures.add(case.image)
                 self.counts.update(count_leakage(labels, split, scored, prediction.plane("reached")))
             self.counts["nameless"] += not (case.facts.subject and case.run["subjects"])
-            self.shared |= {subject for subject in case.run["subjects"] if subject == case.facts.subject}
+            self.shared |= self.learnt_from[case.run["id"]] & {case.facts.subject}
         return tally
 
     def _why_nothing(self) -> str:
@@ -124,16 +149,16 @@ class Scorer:
         if not self.counts["labelled"]:
             return f"there are no labels for {names}. Give --labels with a mask or a study table."
         if self.counts["unclassified"]:
-            return f"no test pixel of {names} has a valid band. Check the cubes' blank."
+            return f"no test {self.unit[:-1]} of {names} has a valid band. Check the cubes' blank."
         if self.counts["not_common"]:
-            return "the models have no test pixel in common. Evaluate them one at a time."
+            return f"the models have no test {self.unit[:-1]} in common. Evaluate them one at a time."
         return f"nothing in {names} can be scored: it is in the model's patch set, but not in the test part."
 
     def scores(self) -> Scores:
         run, counts, pooled = self.group.cases[0].run, self.counts, self.pooled
         if lacking := listing(sorted(self.lacking)):
             progress.log.warning(
-                f"a run of {self.group.name} has no class {lacking}, so those pixels count as mistakes"
+                f"a run of {self.group.name} has no class {lacking}, so those {self.unit} count as mistakes"
             )
         spreads = {kind: (len(units), *uncertainty.mean_and_sd(units)) for kind, units in self.units.items()}
         curves = {id_: ranking.curve() for id_, ranking in pooled.rankings.items()}
@@ -143,6 +168,9 @@ class Scorer:
             "options": run["options"],
             "group": run["group"][:12],
             "runs": len(self.rows["runs"]),
+            "unit": self.unit,
+            "pictures": len(self.pictures),
+            "sampled_every": max(2 ** case.prediction["level"] for case in self.scored_images),
             **pooled.scores(self.names),
             "unclassified": counts["unclassified"],
             "not_common": counts["not_common"],

@@ -61,9 +61,37 @@ class Case:
         """A name, and what tells namesakes apart. An image without a subject stands for one."""
         return (self.facts.subject, "") if self.facts.subject else (self.facts.name, self.facts.fingerprint or "")
 
+    @property
+    def unit(self) -> str:
+        """What one point of its planes is."""
+        prediction = self.prediction
+        if self.run["members"][0]["history"][-2]["options"]["target"] != "class":
+            return "pixels"
+        is_whole = prediction.is_stack or (prediction.shape == (1, 1) and not prediction["downsample"])
+        return "pictures" if is_whole else "tiles"
+
+    @property
+    def step(self) -> int:
+        """The pixels of its image from one point of its planes to the next."""
+        prediction = self.prediction
+        if self.unit == "pictures":
+            return int(max(prediction["image_shape"]))
+        return int(prediction["stride"] * 2 ** prediction["level"])
+
+    @property
+    def pictures(self) -> dict[int, Picture]:
+        """Of a stack, by their number in it."""
+        return self.prediction.chosen or dict(enumerate(self.prediction.pictures))
+
+    def of(self, pictures: dict[int, Picture]) -> "Case":
+        """Some of a stack's pictures."""
+        part = replace(self.prediction, chosen=pictures)
+        return replace(self, prediction=part, facts=replace(part.facts, name=part.pictures[0].name))
+
     def cube(self) -> Cube | None:
-        """What was classified, unless it is gone, unreadable or changed."""
-        prediction, facts = self.prediction, self.prediction.facts
+        """What was classified, unless it is gone, unreadable or changed. Of a stack it is the whole."""
+        prediction = self.prediction
+        facts = Facts.load(prediction["facts"], prediction)
         try:
             cube = as_read(Source(prediction.follow(prediction["cube"])), facts).open()
             cube = cube.at_pixel_size(facts.pixel_size_um).fingerprinted()
