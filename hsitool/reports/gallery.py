@@ -28,7 +28,7 @@ from hsitool.stores.images import block_shape
 T = TypeVar("T")
 
 MOST_IMAGES = 12
-MOST_SEARCHED = 200  # subjects, among whose pictures those to show are chosen
+MOST_SEARCHED = 100  # subjects, among whose pictures those to show are chosen
 MOST_MAPS = 36  # of images times groups, so that more models get fewer images
 LONGEST_SIDE = 400
 

@@ -9,7 +9,19 @@ import numpy as np
 
 from hsitool.errors import HsiError
 from hsitool.reports import maps
-from hsitool.reports.drawing import INK, PAPER, RED, Colour, Drawing, heat, text_width, tinted, write
+from hsitool.reports.drawing import (
+    BLACK,
+    INK,
+    PAPER,
+    RED,
+    Colour,
+    Drawing,
+    class_colour,
+    heat,
+    text_width,
+    tinted,
+    write,
+)
 from hsitool.reports.scoreboard import counted
 from hsitool.reports.verdicts import Verdict, verdicts
 from hsitool.steps.colours import fitted, in_colour
@@ -72,9 +84,9 @@ def _shortened(text: str, width: int) -> str:
     return short
 
 
-def _some(groups: dict[str, list[Any]], most: int = MOST_CARDS) -> dict[str, list[Any]]:
+def _some(groups: dict[str, list[Any]], most: int) -> dict[str, list[Any]]:
     """At even steps through each group, under a heading that counts it."""
-    each, found = max(4, most // len(groups) // 8 * 8 or 8 * (most >= MOST_CARDS)), {}
+    each, found = max(8, most // len(groups) // 8 * 8), {}
     for name, own in list(groups.items())[:MOST_SECTIONS]:
         steps = np.linspace(0, len(own) - 1, min(each, len(own))).round().astype(int)
         found[f"{name}: " * bool(name) + _share(len(steps), len(own))] = [own[number] for number in steps]
@@ -95,16 +107,23 @@ def of_stack(stack: Stack, bands: Sequence[int] | None) -> Drawing:
     order = sorted(groups, key=lambda name: (not name, name.zfill(20) if name.isdecimal() else name))
     named = {(f"class {n}" if n.isdecimal() else n or "no class" * (len(groups) > 1)): groups[n] for n in order}
 
+    colours: dict[int, Colour] = {}  # of the masks' ids, as they turn up
+
     def card(number: int) -> Card:
         try:
             one = stack.cube(number)
         except HsiError:
             return Card([np.zeros((1, 1, 3), np.uint8)], [stack.pictures[number].name, "cannot be read"], RED)
-        subject = [f"subject {one.facts.subject}"] if one.facts.subject else []
-        return Card([in_colour(one, bands, side=SIDE)], [one.facts.name, *subject])
+        pictures = [in_colour(one, bands, side=SIDE)]
+        if one.labels:
+            ids, index = np.unique(one.labels(), return_inverse=True)
+            own = [colours.setdefault(n, class_colour(len(colours))) if n >= 0 else BLACK for n in ids.tolist()]
+            pictures.append(_resized(np.array(own, np.uint8)[index], SIDE))
+        return Card(pictures, [one.facts.name, *[f"subject {one.facts.subject}"] * bool(one.facts.subject)])
 
-    sections = {heading: [*map(card, own)] for heading, own in _some(named).items()}
-    return Drawing(sheet(stack.facts.name, sections), text=TEXT)
+    sections = {words: [*map(card, own)] for words, own in _some(named, MOST_CARDS // (1 + bool(stack.mask))).items()}
+    legend = [(colours[id_], f"{id_} {stack.facts.class_names.get(id_, '')}") for id_ in sorted(colours)]
+    return Drawing(sheet(stack.facts.name, sections), legend[:MOST_SECTIONS], text=TEXT)
 
 
 def of_prediction(case: Case, cube: Cube | None, *, errors: bool) -> Drawing:
@@ -124,7 +143,7 @@ def of_prediction(case: Case, cube: Cube | None, *, errors: bool) -> Drawing:
         for one in sorted(found, key=lambda one: (one.called is None, one.called, -one.probability)):
             groups["" if has_masks else f"Called {maps.name(case, one.called)}"].append(one)
         chosen = _some({"": found} if has_masks else groups, MOST_CARDS // (1 + has_masks))
-    legend = {}
+    legend: dict[tuple[Colour, str], None] = {}
 
     def card(one: Verdict) -> Card:
         image = one.cube(cube)
@@ -137,10 +156,10 @@ def of_prediction(case: Case, cube: Cube | None, *, errors: bool) -> Drawing:
         legend.update(dict.fromkeys(drawing.legend))
         return Card([photo] * bool(image) + [drawing.pixels], [one.name, *[f"{one.accuracy:.1%} right"] * errors])
 
-    sections = {heading: [*map(card, own)] for heading, own in chosen.items()}
     title = f"{case.facts.name}, by {case.run['architecture']}"
     if not case.prediction.is_stack:
         return Drawing(sheet(title, {"": [card(found[0])]}, 512), text=TEXT)
+    sections = {heading: [*map(card, own)] for heading, own in chosen.items()}
     return Drawing(sheet(title, sections), list(legend), text=TEXT)
 
 

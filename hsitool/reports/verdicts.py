@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -52,7 +51,7 @@ def verdicts(case: Case, common: np.ndarray | None = None) -> list[Verdict]:
     rows = case.prediction["shape"][1] // case.prediction["pictures"]
     while some := dict(islice(pictures, math.ceil(_POINTS_AT_ONCE / (rows * case.prediction.shape[1])))):
         own = None if common is None else common[len(found) * rows : (len(found) + len(some)) * rows]
-        found += _judge(case, replace(case, prediction=case.of(some).prediction), {**some}, own)
+        found += _judge(case, case.of(some), {**some}, own)
     return found
 
 

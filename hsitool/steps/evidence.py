@@ -67,7 +67,9 @@ class Evidence:
                 ]
                 maps.append(shrunk(np.mean(each, 0), LONGEST_SIDE))
                 pictures.append(in_colour(cube, window=inside, side=LONGEST_SIDE))
-                row = {"name": cube.facts.name, "window": inside if inside.shape != cube.shape[1:] else None}
+                scale = cube.downsample if isinstance(cube, Slide) else 1  # as a slide's viewer counts
+                place = [round(end * scale) for end in inside] if inside.shape != cube.shape[1:] else None
+                row: dict[str, Any] = {"name": cube.facts.name, "window": place}
                 row |= {"size": maps[-1].shape, "class": called, "probability": float(probabilities.max())}
                 rows.append(row | {"truth": truth if truth >= 0 else None})
         if not rows:

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -60,6 +60,24 @@ def _check_grids(case: Case, other: Case) -> None:
         )
 
 
+class _Sum:
+    """A tally of many. A merge takes as long as the larger side, so small ones are added up among themselves first."""
+
+    def __init__(self, empty: Callable[[], Tally]) -> None:
+        self._empty, self._total, self._recent, self._count = empty, empty(), empty(), 0
+
+    def add(self, tally: Tally) -> None:
+        self._recent.merge(tally)
+        self._count += 1
+        if self._count % 32 == 0:
+            self.total()
+
+    def total(self) -> Tally:
+        self._total.merge(self._recent)
+        self._recent = self._empty()
+        return self._total
+
+
 class Scorer:
     """Goes through a group subject by subject, and keeps little of each."""
 
@@ -72,20 +90,22 @@ class Scorer:
         self.pictures: set[object] = set()  # what was scored, counting each picture of a stack
         self.unlabelled: dict[str, None] = {}
         self.lacking: set[int] = set()  # classes on which a model was tested that it does not know
-        self.pooled, self.counts, self.shared = Tally(), Counter[str](), set[str]()
-        self.runs: defaultdict[str, Tally] = defaultdict(lambda: Tally(_RUN_RANKS))
+        self._pooled, self.counts, self.shared = _Sum(Tally), Counter[str](), set[str]()
+        self.runs: defaultdict[str, _Sum] = defaultdict(lambda: _Sum(lambda: Tally(_RUN_RANKS)))
         self.subjects: dict[tuple[str, str], Tally] = {}  # coarse, for resampling
         self.rows: dict[str, list[Scores]] = {"runs": [], "images": [], "subjects": []}
         self.units: dict[str, list[Figures]] = {"runs": [], "images": [], "subjects": []}
         self.scored_images: list[Case] = []  # the first prediction that counted, for each row of `images`
         for cases in grouped(group.cases, lambda case: case.subject).values():
             self._add_subject(cases)
+        self.pooled = self._pooled.total()
         if self.unlabelled:
             progress.log.warning(f"with no labelled {self.unit[:-1]}, and so not scored: {listing(self.unlabelled)}")
         if not self.pooled.pairs:
             raise HsiError(self._why_nothing())
         for run in group.runs:
-            if tally := self.runs.pop(run["id"], None):
+            if run["id"] in self.runs:
+                tally = self.runs.pop(run["id"]).total()
                 about = {"run": run["id"][:12], "fold": run["fold"], "seed": next(reversed(seeds(run)), None)}
                 self._keep("runs", about, tally, [tally.figures()])
         self.runs.clear()
@@ -108,12 +128,18 @@ class Scorer:
             if figures:
                 self._keep("images", {"image": twins[0].facts.name, "subject": twins[0].facts.subject}, image, figures)
                 whole.merge(image)
-        if by_run:
-            self._keep("subjects", {"subject": cases[0].subject[0]}, whole, [t.figures() for t in by_run.values()])
-            self.subjects[cases[0].subject] = Tally(uncertainty.RESAMPLED_RANKS).merge(whole)
-            self.pooled.merge(whole)
-            for run, tally in by_run.items():
-                self.runs[run].merge(tally)
+        if not by_run:
+            return
+        about = {"subject": cases[0].subject[0]}
+        if len(cases) == 1:  # as for each of a stack's thousands
+            self.rows["subjects"].append({k: v for k, v in self.rows["images"][-1].items() if k != "image"} | about)
+            self.units["subjects"].append(self.units["images"][-1])
+        else:
+            self._keep("subjects", about, whole, [tally.figures() for tally in by_run.values()])
+        self.subjects[cases[0].subject] = Tally(uncertainty.RESAMPLED_RANKS).merge(whole)
+        self._pooled.add(whole)
+        for run, tally in by_run.items():
+            self.runs[run].add(tally)
 
     def _tally(self, case: Case, common: np.ndarray) -> Tally:
         prediction, labels, tally = case.prediction, case.labels(), Tally()
