@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from hsitool.algorithms import grid
 from hsitool.algorithms.splits import TEST, TRAIN, VALIDATION
 from hsitool.algorithms.windows import Window
 from hsitool.errors import HsiError, listing
 from hsitool.learning.activation import Mapper, Region
+from hsitool.learning.devices import choose_device
 from hsitool.models.network import Classifier, Network
 from hsitool.progress import log, track
 from hsitool.steps.classes import Classes
@@ -41,13 +41,13 @@ class Place(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, ensemble: Ensemble, networks: Sequence[Network], device: torch.device, seed: int) -> None:
+    def __init__(self, ensemble: Ensemble, networks: Sequence[Network], device: str, seed: int) -> None:
         self._ensemble, self._rng, self._mappers = ensemble, np.random.default_rng(seed), []
         self._size = min(member["size"] for member in ensemble.members)
         for member, network in zip(ensemble.members, networks, strict=True):
             if not isinstance(network, Classifier):
                 raise HsiError(f"{member.path} has no feature map to explain. Derive its network from `Classifier`.")
-            self._mappers.append(Mapper(network, member["size"], device))
+            self._mappers.append(Mapper(network, member["size"], choose_device(device)))
 
     def write(self, folder: Path, study: Sequence[Opened], samples: int | None) -> list[dict[str, Any]]:
         """Write the maps and their pictures, and return what describes each."""
@@ -81,16 +81,18 @@ class Evidence:
         return self._ensemble.mean(mapper.probabilities(regions, name) for mapper in self._mappers)
 
     def _choose(self, study: Sequence[Opened], samples: int | None) -> list[Place]:
-        places = [place for opened in study for place in self._best(*opened, min(MOST, samples or FEW + 1))]
+        places = [place for opened in study for place in self._best(*opened, min(MOST, samples or FEW) + 1)]
         places.sort(key=lambda place: (place.group, -place.merit))
         groups = len({place.group for place in places}) or 1
         each = samples or (FEW if len(places) <= FEW else EACH)
-        if each > (most := max(1, MOST // groups)) and len(places) > MOST:
-            log.info(f"at most {most} of each class are mapped")
-            each = most
+        if len(places) > MOST:
+            each = min(each, max(1, MOST // groups))
         if not places:
             raise HsiError(f"there is no valid value in {listing(cube.path for cube, _ in study)}. Check the blank.")
-        return [place for _, own in groupby(places, lambda place: place.group) for place in islice(own, each)]
+        chosen = [place for _, own in groupby(places, lambda place: place.group) for place in islice(own, each)]
+        if len(chosen) < len(places):
+            log.info(f"mapping {each} of each class; --samples changes this, up to {MOST} in all")
+        return chosen
 
     def _best(self, cube: Cube, origin: tuple[PatchSet, Member] | None, count: int) -> Iterator[Place]:
         """Of labelled pictures and rows, some of each true class, test first. Else the surest of each predicted one."""
@@ -101,7 +103,6 @@ class Evidence:
             stride, (y, x), (labels, parts) = origin[1].stride, origin[0].cells(origin[1]), origin[0].planes(origin[1])
             truth, parts = labels[y, x], parts[y, x]
         elif isinstance(cube, Slide):
-            cube.check_tissue()
             check_grid(cube, stride := self._size)
             y, x = np.nonzero(cube.tissue_at(*(points := grid.middles(cube.shape, stride))))
             truth, parts = classes.at(cube, points)[y, x], None

@@ -73,14 +73,14 @@ def explain(
     recipe = Recipe("explain", 2, [*ensemble.members, *(cube for cube, _ in opened)], options)
 
     def build(folder: Path) -> None:
-        study = [(_readable(cube), origin) for cube, origin in opened]
+        study = [(cube if origin else _readable(cube), origin) for cube, origin in opened]
         networks, images = [load_model(member.path) for member in ensemble.members], [cube for cube, _ in study]
         attributes: dict[str, Any] = {"name": first["name"], "architecture": ensemble.name}
         attributes |= {"classes": ensemble.classes, "class_names": ensemble.class_names}
         with running_on(chosen_device, "Free it, or use --device cpu."):
             if ensemble.classifies_tiles:
                 with exact_float32():
-                    evidence = Evidence(ensemble, networks, chosen_device, seed)
+                    evidence = Evidence(ensemble, networks, device, seed)
                     attributes["mapped"] = evidence.write(folder, study, samples)
             elif first["target"] == "mask":
                 log.info("a segmenter's map is its prediction, which `predict | show` draws: finding its bands instead")
