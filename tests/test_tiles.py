@@ -318,3 +318,14 @@ def test_a_pretrained_backbone_is_trained_on_and_fine_tuned_again_without_its_fo
     assert hsitool.evaluate(hsitool.predict_test_part(second, device=device))["overall_accuracy"] == 1
     before, after = (hsitool.load_model(model).features[1].state_dict() for model in (first, second))
     assert all(torch.equal(before[name], after[name]) for name in before) != tune
+
+
+def test_a_tile_whose_middle_is_past_the_rim_is_moved_inside():
+    trained, picture = train(hsitool.patchify(write_stack())), striped(0, (50, 16))
+    Image.fromarray(picture).save("long.png")
+    with torch.no_grad():
+        tiles = torch.tensor(np.array([picture[12:28], picture[34:]])).permute(0, 3, 1, 2).float()
+        expected = hsitool.load_model(trained)(tiles).softmax(1).T
+    np.testing.assert_allclose(
+        array(hsitool.predict("long.png", model=trained, stride=40))[..., 0], expected, atol=1e-4
+    )

@@ -28,9 +28,13 @@ def at(plane: np.ndarray, stride: int, points: Points) -> np.ndarray:
     return plane
 
 
-def tile(row: int, column: int, stride: int, size: int) -> Window:
-    top, left = (cell * stride + stride // 2 - size // 2 for cell in (row, column))
-    return Window(top, top + size, left, left + size)
+def tile(row: int, column: int, stride: int, size: int, shape: tuple[int, ...] | None = None) -> Window:
+    """Given the image's `shape`, a tile whose middle would lie past the rim is moved inside."""
+    corner = [cell * stride + stride // 2 - size // 2 for cell in (row, column)]
+    for axis, length in enumerate(shape[-2:] if shape else ()):
+        if corner[axis] + size // 2 >= length:
+            corner[axis] = starts(length, size, length)[-1]
+    return Window(corner[0], corner[0] + size, corner[1], corner[1] + size)
 
 
 def centred(shape: tuple[int, ...], size: tuple[int, int]) -> Window:

@@ -7,12 +7,15 @@ import numpy as np
 import torch
 
 from hsitool import progress
+from hsitool.algorithms import grid
 from hsitool.algorithms.windows import Window
 from hsitool.learning.devices import placed, quickly
 from hsitool.learning.engine import BATCH_PIXELS
 from hsitool.models.network import Network
 from hsitool.stores.cube import Cube
 from hsitool.threads import threaded_lazily
+
+Region = tuple[Cube, Window]
 
 
 class TilePredictor:
@@ -22,8 +25,21 @@ class TilePredictor:
         self._network, self._device, self._turn = placed(network.accelerated(), device), device, Lock()
         self.size = size
 
-    def __call__(self, tiles: Sequence[tuple[Cube, Window]], name: str) -> np.ndarray:
-        """(class, tile) probabilities, NaN for a tile with no valid value."""
+    def crops(self, window: Window) -> list[Window]:
+        """Evenly spaced tiles that cover a window."""
+        return [
+            crop.moved(window.top, window.left) for crop in grid.covering(window.shape, (self.size,) * 2, self.size)
+        ]
+
+    def __call__(self, regions: Sequence[Region], name: str) -> np.ndarray:
+        """(class, region): the mean over each region's crops, NaN if it has no valid value."""
+        crops = [[(cube, crop) for crop in self.crops(window)] for cube, window in regions]
+        found = self._classify([crop for own in crops for crop in own], name)
+        sums = np.add.reduceat(np.nan_to_num(found), np.cumsum([0, *map(len, crops)])[:-1], 1)
+        with np.errstate(invalid="ignore"):
+            return sums / sums.sum(0)
+
+    def _classify(self, tiles: Sequence[Region], name: str) -> np.ndarray:
         step = max(1, 20 * BATCH_PIXELS[self._device.type == "cpu"] // (self.size**2 * -(-tiles[0][0].shape[0] // 16)))
         found = []
         with progress.track(name, len(tiles)) as advance:
@@ -35,7 +51,7 @@ class TilePredictor:
         return np.concatenate(found).T
 
     @torch.inference_mode()
-    def _batch(self, tiles: Sequence[tuple[Cube, Window]]) -> np.ndarray:
+    def _batch(self, tiles: Sequence[Region]) -> np.ndarray:
         values = torch.from_numpy(np.stack([cube.read_compactly(window, np.nan) for cube, window in tiles]))
         with self._turn:
             x = values.to(self._device).float().contiguous(memory_format=torch.channels_last)

@@ -20,7 +20,7 @@ _SHOWN = {
         *("classes", "class_names", "zero", "fold", "folds"),
     ),
     "prediction": ("shape", "stride", "pictures", "classes", "class_names", "no_data", "planes"),
-    "explanation": ("architecture", "classes", "class_names", "samples", "decisive", "view_weights"),
+    "explanation": ("architecture", "classes", "class_names", "samples", "decisive", "mapped", "view_weights"),
     "scores": ("scores",),
 }
 

@@ -28,7 +28,7 @@ def write_patches(folder: Path, cubes: Sequence[Cube], tiling: Tiling, count: in
                     picture = cube.cubes()[y]
                     yield picture, grid.centred(picture.shape, (size, size))
                 else:
-                    yield cube, grid.tile(y, x, tiling.stride, size)
+                    yield cube, grid.tile(y, x, tiling.stride, size, cube.shape if tiling.target == "class" else None)
 
     if tiling.target == "center":
         batches: Iterator[np.ndarray] = (batch for cube in cubes for batch in _around_pixels(cube, chosen(cube), size))

@@ -42,13 +42,11 @@ class Painter:
         chosen = cube.tissue_at(*grid.middles(cube.shape, stride)) if stride else np.ones((len(pictures), 1), bool)
 
         def classify(run: TilePredictor) -> np.ndarray:
-            if stride:
-                return run([(cube, grid.tile(y, x, stride, run.size)) for y, x in np.argwhere(chosen).tolist()], name)
-            crops = [[(one, crop) for crop in grid.covering(one.shape, (run.size,) * 2, run.size)] for one in pictures]
-            found = run([crop for own in crops for crop in own], name)
-            sums = np.add.reduceat(np.nan_to_num(found), np.cumsum([0, *map(len, crops)])[:-1], 1)
-            with np.errstate(invalid="ignore"):
-                return sums / sums.sum(0)
+            if not stride:
+                return run([(one, Window(0, one.shape[1], 0, one.shape[2])) for one in pictures], name)
+            return run(
+                [(cube, grid.tile(y, x, stride, run.size, cube.shape)) for y, x in np.argwhere(chosen).tolist()], name
+            )
 
         name, members = cube.facts.name, zip(self._networks, self._ensemble.members, strict=True)
         probabilities = np.full((len(self._ensemble.classes), *chosen.shape), np.nan, np.float32)

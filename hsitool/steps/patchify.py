@@ -70,7 +70,8 @@ def patchify(
     size = size or (PATCH_SIZE if chosen_target == "center" else None)
     if fractions and not split and any(picture.part is not None for cube in study for picture in cube.pictures):
         raise UsageError("the study table's `split` column is the whole split. Leave out --fractions, or add --split.")
-    options: dict[str, Any] = {"size": size, "target": chosen_target, "stride": stride, "pixel_size": pixel_size}
+    options: dict[str, Any] = {"size": size, "target": chosen_target, "stride": stride}
+    options["pixel_size"] = pixel_size and float(pixel_size)
     options |= {"zero": zero, "split": split, "fractions": shares, "folds": folds}
     options |= {"max_per_class": max_per_class, "seed": seed, "materialize": materialize}
     inputs: list[Input] = [*study, *([mask] if mask else [])]

@@ -84,7 +84,7 @@ class Survey:
                 if member.is_whole:
                     yield tiles.of_picture(pictures[y], int(targets[y, x]), shape)
                 else:
-                    yield Tile(cube, grid.tile(y, x, member.stride, patch_set["size"]), int(targets[y, x]))
+                    yield Tile(cube, grid.tile(y, x, member.stride, patch_set["size"], cube.shape), int(targets[y, x]))
 
 
 def bequest(parent: ModelStore, folder: Path, start: int) -> list[dict[str, Any]]:

@@ -112,6 +112,8 @@ def train(
     settings = {"model": model, "options": options} | {key: getattr(schedule, key) for key in given}
     # As it was asked for, since what it comes to differs between the folds of one experiment.
     settings["epoch_size"] = "all" if epoch_size == "all" else int(epoch_size or entry.schedule.epoch_size)
+    if not epoch_size and patch_set["target"] == "mask" and not schedule.crop:
+        settings["epoch_size"] = None  # a crop for each tile, which no number stands for
     signature, size = _signature(patch_set), patch_set["size"]
     entry.check_size(size, patch_set.path)
     varied = settle_augmentations(augment, patch_set["target"], dense=entry.build.dense)
