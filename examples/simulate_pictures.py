@@ -15,6 +15,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -67,7 +68,7 @@ def slides(folder: Path, rng: np.random.Generator) -> Rows:
         picture = photograph(rng, np.where(ellipse(SLIDE_SHAPE, 0.9)[..., None], tissue, GLASS))
         with tifffile.TiffWriter(folder / f"{name}.tif") as file:
             for factor in (1, 4):
-                level = {"subfiletype": int(factor > 1), "resolution": (1e4 / PIXEL_UM / factor,) * 2}
+                level: dict[str, Any] = {"subfiletype": int(factor > 1), "resolution": (1e4 / PIXEL_UM / factor,) * 2}
                 file.write(np.asarray(picture.reduce(factor)), tile=(64, 64), resolutionunit="CENTIMETER", **level)
         yield {
             "image": f"{name}.tif",
