@@ -30,7 +30,7 @@ models=$("${train[@]}" --model sr-cagnet)
 
 hsitool explain "${models%%$'\n'*}" -o "$HSITOOL_OUT_DIR/maps.png" --overwrite >&2
 
-# The paper's rules are among the findings alone. The second table adds what the five folds' models see in the photos.
+# The paper's rules are among the findings alone. The second table, of the test patients, adds what the models see.
 rules=(hsitool mine-rules "$findings" --target "${TARGET:-diagnosis}" --drop-redundant)
 "${rules[@]}" > "$HSITOOL_OUT_DIR/rules.csv"
 hsitool predict <<< "$models" | "${rules[@]}" --predictions - > "$HSITOOL_OUT_DIR/rules-with-predictions.csv"

@@ -93,7 +93,8 @@ def test_the_sr_cagnet_papers_protocol_runs(example, simulated):
         return list(csv.DictReader(path.read_text().splitlines()))
 
     infected = [row["diagnosis"] for row in read(Path("findings.csv")) if row["h_pylori"] == "yes"]
-    for name in ("rules", "rules-with-predictions"):
-        rules = {(row["antecedent"], row["consequent"]): row for row in read(folder / f"{name}.csv")}
-        confidence = float(rules["h_pylori=yes", "diagnosis=atrophy"]["confidence"])
-        assert confidence == pytest.approx(infected.count("atrophy") / len(infected))
+    rules = {(row["antecedent"], row["consequent"]): row for row in read(folder / "rules.csv")}
+    confidence = float(rules["h_pylori=yes", "diagnosis=atrophy"]["confidence"])
+    assert confidence == pytest.approx(infected.count("atrophy") / len(infected))
+    joined = read(folder / "rules-with-predictions.csv")
+    assert {round(int(row["count"]) / float(row["support"])) for row in joined} == {4}  # the test patients

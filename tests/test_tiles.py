@@ -161,7 +161,7 @@ def test_photos_of_many_sizes_stream_through_a_small_pool_and_one_alone_gets_the
     [prediction] = hsitool.predict_test_part(trained)
     scores = hsitool.evaluate(prediction)
     assert (scores["count"], len(scores["subjects"]), scores["overall_accuracy"]) == (8, 2, 1)
-    assert [row["name"] for row in scores["classes"]] == ["atrophy", "normal"]
+    assert [row["name"] for row in scores["classes"]] == ["normal", "atrophy"]
     assert scores["leakage"] == {"overlap": 0, "shared_subjects": [], "position_only_accuracy": None}
     alone = hsitool.predict(Path("photos", str(array(prediction, "pictures/name")[7])), model=trained)
     np.testing.assert_allclose(array(alone).ravel(), array(prediction)[:, 7, 0], atol=1e-5)
@@ -227,7 +227,7 @@ def test_from_slides_to_a_heat_map_at_the_models_level():
     Path("study.csv").write_text("\n".join(["image,labels,class,split", *rows]))
     result = shell(
         "hsitool import study.csv | hsitool patchify --size 32 | hsitool train --set width=4 --epochs 3 -o model.zarr "
-        "| hsitool predict -o map.zarr | hsitool evaluate --json"
+        "| hsitool predict --stride 32 -o map.zarr | hsitool evaluate --json"
     )
     scores = json.loads(result.stdout)
     assert (scores["count"], scores["overall_accuracy"]) == (8 * 16, 1)
@@ -329,3 +329,46 @@ def test_a_tile_whose_middle_is_past_the_rim_is_moved_inside():
     np.testing.assert_allclose(
         array(hsitool.predict("long.png", model=trained, stride=40))[..., 0], expected, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("stride", [None, 20])
+def test_no_scored_tile_of_a_slide_overlaps_one_that_was_learnt_from(stride):
+    patches = hsitool.patchify(write_slide(), size=32, stride=stride and 32, fractions="50,10,40")
+    [prediction] = hsitool.predict_test_part(train(patches, epoch_size=8), stride=stride)
+    y, x, split = (array(patches, name) for name in ("y", "x", "split"))
+    step = attributes(prediction)["stride"]
+    scored = np.argwhere(array(prediction, "scoring/split") == 3) * step + step // 2
+    distances = abs(scored[:, None] - np.column_stack([y, x])[np.isin(split, (1, 2))]).max(2)
+    assert len(scored) and distances.min() >= 32
+    assert stride or hsitool.evaluate(prediction)["count"] == (split == 3).sum()
+
+
+def test_a_slide_whose_tiles_were_all_thinned_out_still_lends_its_part():
+    study = [write_slide(name, seed=seed) for seed, name in enumerate("abcde")]
+    lender = hsitool.patchify(study, size=32, split="image", fractions="80,0,20", max_per_class=1)
+    patches = hsitool.patchify(study, target="mask", size=64, split_from=lender)
+    assert np.bincount(array(patches, "split")).tolist() == [0, 4 * 32, 0, 32]
+
+
+def test_a_class_that_may_or_may_not_be_what_lies_outside_polygons_is_asked_about():
+    write_slide("a"), write_slide("b", seed=1)
+    Path("study.csv").write_text("image,labels,class\na.tif,a.xml,\nb.tif,,tumour")
+    with pytest.raises(HsiError, match=r"'tumour'.*Tumor.*`normal`"):
+        hsitool.patchify("study.csv", split="image")
+    Path("study.csv").write_text("image,labels,class\na.tif,a.xml,\nb.tif,,No tumour")
+    assert attributes(hsitool.patchify("study.csv", split="image", zero="class"))["classes"] == [0, 1]
+
+
+def test_rules_take_only_the_test_subjects_of_a_models_own_stack():
+    patches = hsitool.patchify(write_stack(split=np.where(np.arange(48) < 30, 1, 3)))
+    Path("findings.csv").write_text("patient,ulcer\n" + "".join(f"{number},yes\n" for number in range(8)))
+    rules = hsitool.mine_rules("findings.csv", predictions=hsitool.predict_test_part(train(patches)), target="ulcer")
+    assert max(rule["count"] for rule in rules) == 3
+
+
+def test_validation_goes_through_more_tiles_than_a_pool_holds(monkeypatch):
+    monkeypatch.setattr(trainer, "pool_bytes", lambda device: 30_000)  # four to validate on
+    labels = np.where(np.arange(48) < 41, np.arange(48) % 2, 1 - np.arange(48) % 2)
+    patches = hsitool.patchify(write_stack(labels=labels, split=np.where(np.arange(48) < 30, 1, 2)))
+    curve = array(train(patches, epochs=6, batch_size=4), "curves/validation_accuracy")
+    assert curve[-1] == pytest.approx(11 / 18)

@@ -28,6 +28,18 @@ def at(plane: np.ndarray, stride: int, points: Points) -> np.ndarray:
     return plane
 
 
+def overlapping(cells: np.ndarray, stride: int, size: int, points: Points, other_size: int) -> np.ndarray:
+    """Whether a tile of `other_size` around each of these pixels shares any with the tile of a chosen cell."""
+    for axis, along in enumerate(points):
+        tops = np.arange(cells.shape[axis]) * stride + stride // 2 - size // 2
+        own = along - other_size // 2
+        sums = np.insert(cells.cumsum(axis, np.int32), 0, 0, axis)
+        cells = sums.take(tops.searchsorted(own + other_size), axis) > sums.take(
+            tops.searchsorted(own - size, "right"), axis
+        )
+    return cells
+
+
 def tile(row: int, column: int, stride: int, size: int, shape: tuple[int, ...] | None = None) -> Window:
     """Given the image's `shape`, a tile whose middle would lie past the rim is moved inside."""
     corner = [cell * stride + stride // 2 - size // 2 for cell in (row, column)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import AsIs, Axes, Device, Model, OutDir, Output, Overwrite, Var, Zero
+from hsitool.cli.options import AsIs, Axes, Device, Model, OutDir, Output, Overwrite, SubjectFrom, Var, Zero
 
 
 def predict(
@@ -23,13 +23,17 @@ def predict(
     ] = None,
     stride: Annotated[
         int | None,
-        Option(metavar="N", help="For a tile classifier: the pixels from one tile to the next. By default its size."),
+        Option(
+            metavar="N",
+            help="A tile classifier's step, in pixels. By default its size, or its patch set's step.",
+        ),
     ] = None,
     prepare: Annotated[
         bool, Option("--prepare", help="First run the steps of the model's preprocessing that a cube lacks.")
     ] = False,
     as_is: AsIs = False,
     device: Device = "auto",
+    subject_from: SubjectFrom = None,
     axes: Axes = None,
     var: Var = None,
     zero: Zero = None,
@@ -71,7 +75,8 @@ def predict(
             pipe.check_is_model(path)
         elif peek(Path(path)).get("kind") != PatchSet.kind:
             check_exists(Path(path))
-            return pipe.source_jobs(path, partial(predict, model=chosen, **options), axes=axes, var=var, zero=zero)
+            work = partial(predict, model=chosen, **options)
+            return pipe.source_jobs(path, work, axes=axes, var=var, zero=zero, subject_from=subject_from)
         return [(None, job) for job in jobs_for_test_part(chosen or path, path if chosen else None, **options)]
 
     pipe.each(inputs, expand, output)

@@ -41,14 +41,17 @@ class TilePredictor:
 
     def _classify(self, tiles: Sequence[Region], name: str) -> np.ndarray:
         step = max(1, 20 * BATCH_PIXELS[self._device.type == "cpu"] // (self.size**2 * -(-tiles[0][0].shape[0] // 16)))
-        found = []
+        # One array, since many small ones among the batches' large ones would keep the heap from shrinking.
+        found, starts = None, range(0, len(tiles), step)
         with progress.track(name, len(tiles)) as advance:
-            for batch in threaded_lazily(
-                lambda start: self._batch(tiles[start : start + step]), range(0, len(tiles), step)
+            for start, batch in zip(
+                starts, threaded_lazily(lambda at: self._batch(tiles[at : at + step]), starts), strict=True
             ):
-                found.append(batch)
+                found = np.empty((len(tiles), batch.shape[1]), np.float32) if found is None else found
+                found[start : start + step] = batch
                 advance(len(batch))
-        return np.concatenate(found).T
+        assert found is not None
+        return found.T
 
     @torch.inference_mode()
     def _batch(self, tiles: Sequence[Region]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from hsitool.learning.losses import LOSSES, Loss
 from hsitool.learning.pool import Pool
 from hsitool.learning.probe import fit_head
 from hsitool.learning.tiles import Tile
+from hsitool.learning.validation import Validation
 from hsitool.models.fusion import normalised
 from hsitool.models.network import Classifier, Network, PatchNetwork, Segmenter, Solved
 from hsitool.models.registry import Schedule
@@ -24,8 +26,6 @@ from hsitool.models.registry import Schedule
 SCALING_PIXELS = 20_000
 FEWEST_OF_A_CLASS = 50
 NORM_PIXELS = 24_000
-VALIDATION_PIXELS = 20_000
-VALIDATION_TILES = 16
 CPU_PIECE_PIXELS = 1 << 19
 FROZEN_CROPS = 4
 MASK_SPACING = 61  # of the pixels that crops are drawn around
@@ -51,17 +51,17 @@ class Trainer:
         if not self.is_scaled:
             network.fit(pool.cut(pool.samples(pixels, (1, 1)), (1, 1))[0].flatten(1).cpu())
         pool.encode(placed(network, self.device).encode)
-        held_out = self._validation_batches(validation, budget // 2) if validation else None
+        side = schedule.crop or 2 * network.reach + 1
+        held_out = self._validation(validation, budget // 2, side) if validation else None
         if isinstance(network, Solved):
             network.solve(*self._spectra(pool, len(training)), seed=int(self.rng.integers(1 << 32)))
-            return {"validation_accuracy": [self._accuracy(*held_out)]} if held_out else {}
+            return {"validation_accuracy": [held_out.accuracy()]} if held_out else {}
 
-        side = schedule.crop or 2 * network.reach + 1
         shape = min(side, pool.shape[0]), min(side, pool.shape[1])
         if isinstance(network, Classifier) and not any(w.requires_grad for w in network.features.parameters()):
             progress.log.info("the backbone is frozen, so its head is fitted at one go, without epochs or augmentation")
             loss = fit_head(network, self._once(pool, len(training), shape), Loss(schedule, self.counts, self.device))
-            return {"loss": [loss]} | ({"validation_accuracy": [self._accuracy(*held_out)]} if held_out else {})
+            return {"loss": [loss]} | ({"validation_accuracy": [held_out.accuracy()]} if held_out else {})
         batch_size = max(
             min(schedule.batch_size, schedule.epoch_size), 1 if network.dense and shape != (1, 1) else 2
         )  # for BatchNorm
@@ -94,9 +94,11 @@ class Trainer:
                 if not math.isfinite(curves["loss"][-1]):
                     raise HsiError(f"training diverged in epoch {epoch + 1}. Use a lower --lr than {schedule.lr:g}.")
                 if (held_out and schedule.keep_best) or epoch == schedule.epochs - 1:
-                    _update_norms(network, (pool.cut(samples, shape)[0] for samples in batches[:norm_steps]))
+                    pieces = self._pieces(batch_size, math.prod(shape))
+                    chosen = [piece for samples in batches[:norm_steps] for piece in samples.tensor_split(pieces)]
+                    _update_norms(network, (pool.cut(samples, shape)[0] for samples in chosen[:norm_steps]))
                 if held_out:
-                    curves["validation_accuracy"].append(accuracy := self._accuracy(*held_out))
+                    curves["validation_accuracy"].append(accuracy := held_out.accuracy())
                     if schedule.keep_best and accuracy >= max(curves["validation_accuracy"]):
                         best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
                     if schedule.patience and epoch - np.argmax(curves["validation_accuracy"]) >= schedule.patience:
@@ -126,8 +128,7 @@ class Trainer:
         if isinstance(network, PatchNetwork) and not schedule.augment:
             shared = SharedStep(network, pool.values, batch_size)
 
-        # A CPU adds up a large batch in pieces: SR-CAGnet's would take 23 GB at one go.
-        pieces = 1 if on_cuda else max(1, min(batch_size * math.prod(shape) // CPU_PIECE_PIXELS, batch_size // 2))
+        pieces = self._pieces(batch_size, math.prod(shape))
 
         def backward(samples: Tensor) -> Tensor:
             with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda, cache_enabled=False):
@@ -192,32 +193,17 @@ class Trainer:
         x, targets = pool.cut(samples, shape)
         return x, targets if self.network.dense else targets[:, shape[0] // 2, shape[1] // 2]
 
-    def _validation_batches(
-        self, found: list[Tile], budget: int
-    ) -> tuple[Pool, tuple[Tensor, ...], tuple[int, int]] | None:
-        """A fixed sample: whole tiles for a dense network, and otherwise patches."""
-        if self.network.dense:
-            found = [found[number] for number in self.rng.permutation(len(found))[:VALIDATION_TILES]]
-        pool = self._pool(found, budget)
-        if not len(pool.pixels):
-            return None
-        if self.network.dense:
-            return pool, pool.samples(pool.pixels, pool.shape).unique(dim=0).split(1), pool.shape
-        shape = (self.schedule.crop or 2 * self.network.reach + 1,) * 2
-        samples = pool.samples(self.rng.permutation(pool.pixels)[:VALIDATION_PIXELS], shape)
-        return pool, samples.split(self.schedule.batch_size * (8 if self.device.type == "cuda" else 1)), shape
+    def _validation(self, tiles: list[Tile], budget: int, side: int) -> Validation | None:
+        batch_size = self.schedule.batch_size
+        batch_size = 8 * batch_size if self.device.type == "cuda" else batch_size // self._pieces(batch_size, side**2)
+        found = Validation(self.network, tiles, partial(self._pool, budget=budget), side, batch_size, self.rng)
+        return None if found.is_empty else found
 
-    @torch.no_grad()
-    def _accuracy(self, pool: Pool, batches: tuple[Tensor, ...], shape: tuple[int, int]) -> float:
-        forward = self.network.eval().accelerated()
-        right, count = torch.zeros(2, dtype=torch.int64, device=self.device)
-        for samples in batches:
-            x, targets = self._cut(pool, samples, shape)
-            if self.network.dense:  # a tile's margin is the next tile's core
-                targets = targets.where(torch.from_numpy(pool.core).to(self.device), -1)
-            right += (forward(x).argmax(1) == targets).sum()
-            count += (targets >= 0).sum()
-        return (right / count).item()
+    def _pieces(self, batch_size: int, pixels: int) -> int:
+        """A CPU takes a large batch in pieces: SR-CAGnet's would need 23 GB at one go."""
+        return (
+            1 if self.device.type == "cuda" else max(1, min(batch_size * pixels // CPU_PIECE_PIXELS, batch_size // 2))
+        )
 
 
 def _update_norms(network: Network, encoded: Iterable[Tensor]) -> None:

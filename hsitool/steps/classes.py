@@ -1,5 +1,6 @@
 """From the ids in users' masks, and the names in their tables and polygons, to the classes of a study."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from hsitool.progress import log
 from hsitool.stores.cube import Cube
 
 MOST_CLASSES = 256
+NORMAL = re.compile(r"(?i)(normal|healthy|benign|control|negative|background)(?![a-z])|no[nt]?[\s_-]|正常")
 ASK_ZERO = "Give --zero unlabelled if nobody labelled those pixels, or --zero class if 0 is a class."
 
 
@@ -66,12 +68,8 @@ def settle_classes(cubes: Sequence[Cube], zero: str | None) -> Classes:
     if outlined and not zero and not any(facts.zero for facts in outlined):
         zero = "class" if len(drawn) <= 1 else "unlabelled"
         log.info(f"what lies outside the polygons is {'class 0' if zero == 'class' else zero}; --zero changes this")
-        # Slides without tumour come with a class and no polygons. They are what lies outside the others' polygons.
-        others = _distinct([*drawn, *(facts.image_class for facts in outlined)])
-        normal = [name for name in whole if class_id(name, dict(enumerate(others))) < 0]
-        if zero == "class" and len(normal) == 1 and 0 not in names:
-            names[0] = normal[0]
-            log.info(f"class 0 is taken to be {normal[0]!r}")
+    if outlined and (zero or next(facts.zero for facts in outlined if facts.zero)) == "class":
+        names = _outside(drawn, whole) | names
     values.update(int(name) for name in (*drawn, *whole) if name.isdecimal() and int(name))
     for name in (*drawn, *whole):
         if class_id(name, names) < 0:
@@ -85,9 +83,22 @@ def settle_classes(cubes: Sequence[Cube], zero: str | None) -> Classes:
     return Classes(names, _settle_zero(cubes, values, zero), sorted(ids | {0} if outlined else ids))
 
 
+def _outside(drawn: list[str], whole: list[str]) -> dict[int, str]:
+    """Slides without tumour come with a class and no polygons. They are what lies outside the others' polygons."""
+    others = [name for name in whole if class_id(name, dict(enumerate(drawn))) < 0]
+    if len(others) > 1 or (others and not NORMAL.match(others[0])):
+        raise HsiError(
+            f"images without polygons have the class {listing(map(repr, others))}, but the polygons are of "
+            f"{listing(drawn) or 'nothing'}. In the table, write `normal` for what lies outside polygons, a polygon's "
+            "name for that class, or a number for a further one."
+        )
+    return dict(enumerate(others))
+
+
 def _distinct(names: Iterable[str | None]) -> list[str]:
-    """In order, with one spelling of each."""
-    return [name for _, name in sorted({name.casefold(): name for name in sorted(filter(None, names))[::-1]}.items())]
+    """One spelling of each, in order. What is normal comes first, since of two classes the higher is positive."""
+    spellings = {name.casefold(): name for name in sorted(filter(None, names))[::-1]}
+    return [spellings[key] for key in sorted(spellings, key=lambda key: (not NORMAL.match(key), key))]
 
 
 def _in_masks(cubes: Iterable[Cube]) -> tuple[dict[int, str], set[int]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hsitool import progress
-from hsitool.algorithms.splits import TRAIN, VALIDATION, count_classes
+from hsitool.algorithms.splits import TEST, TRAIN, VALIDATION, count_classes
 from hsitool.errors import HsiError, listing
 from hsitool.formats.findings import Columns, folded, tidy
 from hsitool.progress import log
@@ -32,11 +32,14 @@ def join(
     if not rows:
         raise HsiError(
             f"the predictions are of {listing(areas)}, but `{key}` of {table} has {listing(subjects)}. "
-            "Make the ids equal (007 is not 7), or name another column with --subject-column."
+            "Give predict a --subject-from, make the ids equal (007 is not 7), or name another column with --subject-column."
         )
     # Nobody expects a prediction of the training subjects, unless another fold should have tested them.
     runs = [prediction["run"] for prediction in predictions]
     trained = {tidy(subject) for run in runs if not run["folds"] for subject in run["subjects"]}
+    by_fold = [run for run in runs if run["folds"]]
+    if by_fold and len({run["fold"] for run in by_fold}) == by_fold[0]["folds"]:  # they may share one test part
+        trained |= set.intersection(*({tidy(subject) for subject in run["subjects"]} for run in by_fold))
     lacking = [subject for subject in subjects if subject not in areas]
     if unknown := sorted(areas.keys() - set(subjects)):
         _refuse(f"{len(unknown)} predicted subjects have no row in {table}: {listing(unknown)}", allow_missing)
@@ -98,6 +101,10 @@ def _areas(predictions: Sequence[Prediction], allow_missing: bool) -> dict[str, 
             for part in whole.by_subject():
                 facts, classes = part.facts, part.called()
                 arrived |= {whole.facts.fingerprint, facts.fingerprint}
+                if whole.is_stack and run["expected"]:  # of the model's own stack, only the test part was asked for
+                    if not (is_test := part.split() == TEST).any():
+                        continue
+                    classes = classes[is_test]
                 is_seen = facts.subject in run["subjects"] or np.isin(part.split(), (TRAIN, VALIDATION)).any()
                 area: Areas = defaultdict(float)
                 for class_id, count in count_classes(classes).items():

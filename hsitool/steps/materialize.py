@@ -8,15 +8,23 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from hsitool.algorithms import grid
 from hsitool.algorithms.windows import Window, tiles
+from hsitool.errors import HsiError
 from hsitool.steps.tiling import Tiling
 from hsitool.stores.cube import Cube
 from hsitool.stores.images import BLOCK_VALUES
 from hsitool.stores.patches import write_copies
 
+MOST_GIGABYTES = 10
+
 
 def write_patches(folder: Path, cubes: Sequence[Cube], tiling: Tiling, count: int) -> None:
     """In the index's order, and zero-padded at the rim. Of a whole picture, the middle is taken."""
     size, is_labelled = tiling.size, any(cube.is_labelled for cube in cubes)
+    if tiling.is_sampled and (gigabytes := 12e-9 * count * size**2) > MOST_GIGABYTES:
+        raise HsiError(
+            f"--materialize would copy all {count:,} candidates for random tiles, {gigabytes:,.0f} GB. "
+            "Give a --stride, or leave it out: training needs no copy."
+        )
 
     def chosen(cube: Cube) -> np.ndarray:
         return tiling.labels(cube) >= 0 if is_labelled else tiling.usable(cube)

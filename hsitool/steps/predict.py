@@ -15,7 +15,7 @@ from hsitool.algorithms.splits import TEST, strictest
 from hsitool.algorithms.windows import Window
 from hsitool.errors import HsiError, UsageError
 from hsitool.formats.axes import Hint
-from hsitool.formats.sources import Source, as_given, as_source
+from hsitool.formats.sources import READING, Source, as_given, as_source
 from hsitool.learning.devices import choose_device, running_on
 from hsitool.progress import log
 from hsitool.steps.ensemble import Ensemble, Models
@@ -33,6 +33,7 @@ from hsitool.stores.slide import Slide
 from hsitool.stores.stack import Stack, write_pictures
 from hsitool.stores.store import PathLike, link, peek
 
+MOST_CANDIDATES = 5_000
 Origin = tuple[PatchSet, Member] | None  # the patch set whose test part is wanted
 
 
@@ -62,7 +63,9 @@ def predict(
     if prepare and opened.facts.preprocessing != wanted:
         source = prepared(as_read(source, opened.facts), wanted, out_dir=where.get("out_dir"))
         opened = source.open()
-    given = as_given([(source, opened)]) | {"model": [member.history[-1] for member in ensemble.members]}
+    given = as_given([(source, opened)], (*READING, "subject_from")) | {
+        "model": [member.history[-1] for member in ensemble.members]
+    }
     path = _predict(ensemble, opened, None, given, stride=stride, as_is=as_is, device=device, **where)
     return check_complete(path, original)
 
@@ -155,11 +158,14 @@ def _predict(
     chosen_device = choose_device(device)
     cube = cube.at_pixel_size(ensemble.members[0]["pixel_size_um"])
     ensemble.check_alike(cube, as_is)
-    stride = _stride(ensemble, cube, stride)
+    stride = _stride(ensemble, cube, stride, origin)
     options = {"threshold": ensemble.threshold} | ({"stride": stride} if ensemble.classifies_tiles else {})
     recipe = Recipe("predict", 3, [cube, *ensemble.members], options, given | {"as_is": as_is})
 
     def build(folder: Path) -> None:
+        if ensemble.threshold is not None:
+            positive = ensemble.classes[1]
+            log.info(f"--threshold is on class {positive} {ensemble.class_names.get(positive, '')}".strip())
         if isinstance(cube, Slide):
             cube.check_tissue()
         known = cube.fingerprinted() if ensemble.classifies_tiles or isinstance(cube, Stack) else cube
@@ -203,7 +209,7 @@ def _predict(
     return make(recipe, cube.facts.name, build, **where)
 
 
-def _stride(ensemble: Ensemble, cube: Cube, given: int | None) -> int | None:
+def _stride(ensemble: Ensemble, cube: Cube, given: int | None, origin: Origin) -> int | None:
     """The pixels from one answer to the next; None for an answer a picture."""
     if given is not None and given < 1:
         raise UsageError(f"--stride cannot be {given}. Give a positive number.")
@@ -214,6 +220,10 @@ def _stride(ensemble: Ensemble, cube: Cube, given: int | None) -> int | None:
         return 1
     if isinstance(cube, Stack) or (not given and ensemble.shared("whole") and not isinstance(cube, Slide)):
         return None
+    if origin and not given and origin[0]["target"] == "class" and not origin[1].is_whole:
+        patch_set, member = origin  # its own tiles, unless they are a large slide's many candidates
+        if patch_set.history[-1]["options"]["stride"] or sum(member.counts.values()) <= MOST_CANDIDATES:
+            return member.stride
     stride = given or min(member["size"] for member in ensemble.members)
     check_grid(cube, stride)
     return stride

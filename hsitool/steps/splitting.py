@@ -129,12 +129,25 @@ class Plan:
         def splitter(fold: int, number: int, labels: np.ndarray) -> np.ndarray:
             (y, x, *parts), cube = stored(number), self.cubes[number]
             split = np.zeros(labels.shape, np.uint8)
-            if members[number].stride == self.tiling.stride_of(cube):
+            member = members[number]
+            if (
+                source["split"] in ("subject", "image", "table")
+                and self.tiling.target != "center"
+                and not isinstance(cube, Stack)
+            ):
+                # All of it has one part, though the lender may have taken few of its tiles, or none.
+                is_left_out = not len(y) or (source["split"] == "table" and not member.facts.part)
+                split[:] = parts[fold].max(initial=splits.UNUSED if is_left_out else splits.TRAIN)
+            elif member.stride == self.tiling.stride_of(cube):
                 split[y, x] = parts[fold]
             elif len(np.unique(parts[fold][parts[fold] > 0])) <= 1:
                 split[:] = parts[fold].max(initial=0)
             else:
-                raise HsiError(f"{source.path} divides {cube.path} on another grid. Give its --target and --stride.")
+                raise HsiError(
+                    f"{source.path} divides {cube.path} on another grid. Give --target {source['target']}"
+                    + f" --stride {member.stride}" * (source["target"] != "center")
+                    + "."
+                )
             if must_widen and not self.tiling.is_whole(cube):
                 only_widen = source["split"] != "blocks" and self.tiling.target == "center"
                 split = splits.with_gap(split, self.tiling.gap, keep_test=keep_test, only_widen=only_widen)
@@ -150,6 +163,9 @@ class Plan:
         first = splits.first_parts((picture.fingerprint, part[0]) for picture, part in rows)
         if twins := [(picture, part) for picture, part in rows if part[0] > first[picture.fingerprint]]:
             log.warning(f"these repeat a picture of another part, and are unused: {listing(p.name for p, _ in twins)}")
+        classes = {picture.fingerprint: picture.image_class for picture, _ in rows}
+        if doubtful := [picture.name for picture, _ in rows if picture.image_class != classes[picture.fingerprint]]:
+            log.warning(f"these pictures are there again under another class: {listing(doubtful)}")
         for _, part in twins:
             part[0] = splits.UNUSED
         return lambda number, labels: planes[number] if number in planes else splitter(number, labels)

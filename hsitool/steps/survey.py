@@ -46,6 +46,8 @@ class Survey:
                 {key: getattr(member.facts, key) for key in ("name", "fingerprint", "framing")}
                 | {"subjects": sorted(subjects), "counts": member.counts, "shape": member.shape[1:]}
                 | {"stride": member.stride, "radius": 0 if prints else radius, "is_stack": bool(prints)}
+                | {"tile": size if patch_set["target"] == "class" and not member.is_whole else None}
+                | {"may_overlap": patch_set["split"] == "random"}
             )
 
     def _targets(self, labels: np.ndarray) -> np.ndarray:
@@ -81,7 +83,11 @@ class Survey:
         else:
             cells, pictures = np.argwhere((split == part) & (targets >= 0)), cube.cubes()
             for y, x in cells[self._rng.random(len(cells)) < self._shares[part]].tolist():
-                if member.is_whole:
+                if member.is_whole and part == VALIDATION:
+                    yield Tile(
+                        pictures[y], grid.centred(pictures[y].shape, (patch_set["size"],) * 2), int(targets[y, x])
+                    )
+                elif member.is_whole:
                     yield tiles.of_picture(pictures[y], int(targets[y, x]), shape)
                 else:
                     yield Tile(cube, grid.tile(y, x, member.stride, patch_set["size"], cube.shape), int(targets[y, x]))

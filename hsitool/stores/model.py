@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hsitool.algorithms import grid
-from hsitool.algorithms.splits import TEST, TRAIN, VALIDATION, first_parts, near
+from hsitool.algorithms.splits import TEST, TRAIN, UNUSED, VALIDATION, first_parts, near
 from hsitool.errors import HsiError
 from hsitool.stores.cube import Cube
 from hsitool.stores.facts import Signature
@@ -65,7 +65,17 @@ class ModelStore(Store):
                 continue
             if (image["framing"], tuple(image["shape"])) == (cube.facts.framing, cube.shape[1:]):
                 split, stride = self.read(f"seen/{number}"), image["stride"]
-                yield grid.at(split, stride, points), grid.at(near(split == TRAIN, image["radius"]), stride, points)
+                parts = grid.at(split, stride, points)
+                if not image["tile"]:
+                    yield parts, grid.at(near(split == TRAIN, image["radius"]), stride, points)
+                    continue
+                # A prediction's tiles need not lie on the patch set's grid.
+                trained, validated = (
+                    grid.overlapping(split == part, stride, image["tile"], points, self["size"])
+                    for part in (TRAIN, VALIDATION)
+                )
+                is_spoilt = (parts == TEST) & (trained | validated) & (not image["may_overlap"])
+                yield np.where(is_spoilt, np.uint8(UNUSED), parts), trained
             else:
                 yield np.zeros(shape, np.uint8), np.zeros(shape, bool)
         if (part := self._in_stacks.get(cube.facts.fingerprint)) is not None:
