@@ -32,7 +32,8 @@ def join(
     if not rows:
         raise HsiError(
             f"the predictions are of {listing(areas)}, but `{key}` of {table} has {listing(subjects)}. "
-            "Give predict a --subject-from, make the ids equal (007 is not 7), or name another column with --subject-column."
+            "Make the ids equal (007 is not 7), give predict a --subject-from, "
+            "or name another column with --subject-column."
         )
     # Nobody expects a prediction of the training subjects, unless another fold should have tested them.
     runs = [prediction["run"] for prediction in predictions]
