@@ -30,7 +30,7 @@ class Validation:
         if network.dense or isinstance(network, Classifier):
             tiles = [tiles[n] for n in rng.permutation(len(tiles))[: DENSE_TILES if network.dense else PATCHES]]
         first = fill(tiles)
-        slots = len(first.values)
+        slots = max(1, len(first.values) // 4)  # of a pool that is filled anew, beside the one before
         is_streamed = isinstance(network, Classifier) and not first.is_whole
         self._turns = math.ceil(min(len(tiles), CLASS_TILES) / slots) if is_streamed else 1
         self.is_empty = not len(first.pixels)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from hsitool.models.layers import Skip
 from hsitool.models.network import Segmenter
 from hsitool.models.registry import register
+from hsitool.models.sparse_layers import TileConv
 from hsitool.models.stages import SCHEDULE, TILE
 
 BLOCKS = 6
@@ -50,7 +51,7 @@ class EPScGAN(Segmenter):
             return [conv, _norm(conv.out_channels, width), nn.ReLU(inplace=True)]
 
         def wide() -> list[nn.Module]:
-            return unit(nn.Conv2d(8 * width, 8 * width, 3, padding=1))
+            return unit(TileConv(8 * width, 8 * width))
 
         widths = width, 2 * width, 4 * width
         layers = unit(nn.Conv2d(bands, width, 7, padding=3))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hsitool.models.registry import Schedule
+from hsitool.models.sparse_layers import TileConv
 
 TILE = 512
 # VGG16's stages, as the convolutions in each and their width over the first's. Each ends in a 2×2 max-pool.
@@ -25,7 +26,7 @@ def stage(*widths: int, bias: bool = True, norm: bool = True) -> nn.Sequential:
     """A padded 3×3 convolution from each width to the next, with BatchNorm and ReLU."""
     layers = nn.Sequential()
     for inputs, outputs in pairwise(widths):
-        conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias)
+        conv = TileConv(inputs, outputs, bias=bias)
         layers.extend([conv, nn.BatchNorm2d(outputs)] if norm else [he(conv)]).append(nn.ReLU(inplace=True))
     return layers
 
