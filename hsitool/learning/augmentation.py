@@ -8,7 +8,7 @@ from torch import Tensor
 from hsitool.errors import UsageError, check_choice
 
 AUGMENTATIONS = ("flips", "turns", "crops", "colour")
-CONTRAST, BRIGHTNESS, TINT = 0.15, 0.25, 0.5  # standard deviations, in z-scores; a band's own is TINT times that
+CONTRAST, BRIGHTNESS, TINT = 0.08, 0.12, 0.5  # standard deviations, in z-scores; a band's own is TINT times that
 
 
 def settle_augmentations(given: str | Sequence[str] | None, target: str, *, dense: bool) -> tuple[str, ...]:
