@@ -11,12 +11,18 @@ from hsitool.learning.devices import placed
 from hsitool.models.registry import REGISTRY
 
 SEGMENTERS = ["epscgan", "fcn", "unet", "unet++", "segnet"]
-BOUNDED = [*(("fcn", {"stride": stride}) for stride in (32, 16, 8)), ("unet", {}), ("unet++", {}), ("segnet", {})]
+BOUNDED = [
+    ("hsinet", {}),
+    *(("fcn", {"stride": stride}) for stride in (32, 16, 8)),
+    ("unet", {}),
+    ("unet++", {}),
+    ("segnet", {}),
+]
 
 
 def build(model, bands=3, width=2, **options):
     torch.manual_seed(0)
-    return placed(REGISTRY[model].build(bands, 3, 32, width=width, **options), torch.device("cpu"))
+    return placed(REGISTRY[model].forms["mask"].build(bands, 3, 32, width=width, **options), torch.device("cpu"))
 
 
 def gradients(loss, module):
@@ -38,7 +44,7 @@ def gradients(loss, module):
 )
 def test_the_parameters_for_three_classes_are_the_papers(model, options, count):
     with torch.device("meta"):
-        network = REGISTRY[model].build(3, 3, 512, **options)
+        network = REGISTRY[model].forms["mask"].build(3, 3, 512, **options)
     assert sum(weight.numel() for weight in network.parameters()) == count
 
 

@@ -372,3 +372,17 @@ def test_validation_goes_through_more_tiles_than_a_pool_holds(monkeypatch):
     patches = hsitool.patchify(write_stack(labels=labels, split=np.where(np.arange(48) < 30, 1, 2)))
     curve = array(train(patches, epochs=6, batch_size=4), "curves/validation_accuracy")
     assert curve[-1] == pytest.approx(11 / 18)
+
+
+def test_the_real_slide_in_blocks_has_the_classes_of_the_whole_at_once(data):
+    labels = slides.write_asap("a.xml", ("Tumor", box(1700, 2900, 600, 1700)))
+    slide = Source(data / "slide/CMU-1-Small-Region.svs", labels=labels)
+    trained = train(hsitool.patchify(slide, target="mask", size=96, pixel_size=1), target="mask", epoch_size=160)
+    classes = array(hsitool.predict(slide, model=trained), "labels/classes/0")
+    level = slide.open().at_pixel_size(1)
+    with torch.no_grad():
+        whole = torch.from_numpy(level.read(predictor.Window(0, level.shape[1], 0, level.shape[2]))).float()
+        expected = hsitool.load_model(trained)(whole[None])[0].argmax(0).numpy()
+    tissue = classes != 255
+    assert 0.2 < tissue.mean() < 0.6 and len(np.unique(classes)) == 3
+    assert (classes == expected)[tissue].mean() >= 0.999

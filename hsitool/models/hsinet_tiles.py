@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import pairwise
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from hsitool.models.hsinet import DEFAULTS
 from hsitool.models.layers import Mean, Skip
 from hsitool.models.network import Classifier, Segmenter
 from hsitool.models.registry import register
+from hsitool.models.stages import enlarge
 
 WIDTHS = (1, 2, 3, 4, 6)  # of each level, over the first's
 
@@ -31,15 +31,11 @@ def _levels(bands: int, width: int, halvings: int) -> list[nn.Sequential]:
     ]
 
 
-def _doubled(x: Tensor, factor: int = 2) -> Tensor:
-    return functional.interpolate(x, scale_factor=factor, mode="bilinear").to(x.dtype)
-
-
 @register("hsinet", replace(DEFAULTS, epochs=30, batch_size=8, lr=5e-3, crop=256, balance=0), ("mask",), smallest=33)
 class MaskNet(Segmenter):
     """The pyramid gives logits at a quarter of the size, to which each pixel's own spectrum adds its vote."""
 
-    grain, reach = 32, 185
+    grain, reach = 32, 182
 
     def __init__(self, bands: int, classes: int, size: int, *, width: int = 16) -> None:
         super().__init__(bands)
@@ -54,8 +50,8 @@ class MaskNet(Segmenter):
         own = self.spectral(x)
         *maps, x = [x := level(x) for level in self.down]
         for narrow, join in zip(self.narrow, self.join, strict=True):
-            x = join(_doubled(narrow(x)) + maps.pop())
-        return _doubled(self.classify(x), 4) + own
+            x = join(enlarge(narrow(x), 2) + maps.pop())
+        return enlarge(self.classify(x), 4) + own
 
 
 @register("hsinet", replace(DEFAULTS, epoch_size=20_000, batch_size=32, lr=5e-3, crop=None, balance=0), ("class",))

@@ -3,28 +3,27 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise, starmap
 
 from torch import nn
 
 from hsitool.models.layers import FullyConnected
 from hsitool.models.network import Classifier
 from hsitool.models.registry import register
+from hsitool.models.stages import vgg16_widths
 from hsitool.models.wavelet_pooling import Wavelet, WaveletPooling
 from hsitool.models.wdcnn import PAPER, convolution
 
-STAGES = (64, 2), (128, 2), (256, 3), (512, 3), (512, 3)
 SCHEDULE = replace(PAPER, lr=1e-4)
 
 
 class _VGG(Classifier):
     def __init__(self, bands: int, classes: int, size: int, pool: Callable[[int], nn.Module]) -> None:
         layers: list[nn.Module] = []
-        channels = bands
-        for width, depth in STAGES:
-            layers += [convolution(width if number else channels, width) for number in range(depth)]
-            layers.append(pool(channels := width))
+        for widths in vgg16_widths(bands, 64):
+            layers += [*starmap(convolution, pairwise(widths)), pool(widths[-1])]
         # The last pooling is the head's, so that activation maps are twice as fine.
-        head = [layers.pop(), FullyConnected(channels, min(7, math.ceil(size / 32)), classes)]
+        head = [layers.pop(), FullyConnected(widths[-1], min(7, math.ceil(size / 32)), classes)]
         super().__init__(bands, size, layers, head)
 
 
