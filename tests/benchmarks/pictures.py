@@ -54,6 +54,7 @@ WDCNN = {"model": "wdcnn", "epochs": 10}
 EPSCGAN = {"model": "epscgan", "epochs": 10, "options": {"width": 16, "discriminator_width": 8}}
 # A problem, its options, and train's.
 RUNS = {
+    "wdcnn-default": (nuclei, {}, {"model": "wdcnn"}),
     "wdcnn": (nuclei, {}, WDCNN),
     "wdcnn-max": (nuclei, {}, WDCNN | {"options": {"pooling": "max"}}),
     "wdcnn-average": (nuclei, {}, WDCNN | {"options": {"pooling": "average"}}),
