@@ -214,7 +214,12 @@ def test_a_saved_model_loads_without_its_backbones_folder(tmp_path, monkeypatch,
     shutil.rmtree(folder)
     assert str(folder) not in json.dumps(network.blueprint)
     facts = {"kind": "model", "format_version": FORMAT_VERSION, "architecture": "pretrained", "bands": 3, "size": 20}
-    facts |= {"classes": [1, 2], "options": {"backbone": str(folder)}, "blueprint": network.blueprint}
+    facts |= {
+        "target": "class",
+        "classes": [1, 2],
+        "options": {"backbone": str(folder)},
+        "blueprint": network.blueprint,
+    }
     write_group(model := tmp_path / "model", {"hsitool": facts | {"weights_sha256": save_weights(network, tmp_path)}})
     shutil.move(tmp_path / WEIGHTS, model)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

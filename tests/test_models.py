@@ -21,7 +21,6 @@ from tests.scenes import ROOT, array, attributes, scene, shell, write_envi, writ
 
 PATCH_MODELS = [name for name, entry in REGISTRY.items() if "center" in entry.targets]
 every_model = pytest.mark.parametrize("model", PATCH_MODELS)
-TOLERANCE = {"cpu": 1e-4, "cuda": 5e-3}  # of a probability; CUDA predicts in float16
 every_device = pytest.mark.parametrize(
     "device",
     ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))],
@@ -67,9 +66,8 @@ def test_it_learns_despite_invalid_values_and_predicts_as_its_plain_forward(mode
         expected = plain_probabilities(trained, other)
         ids = np.array([1, 10, 14])[expected.argmax(0)]
         expected[:, 1, 1], ids[1, 1] = np.nan, attributes(prediction)["no_data"]
-        np.testing.assert_allclose(array(prediction), expected, atol=TOLERANCE[device])
-        is_clear = ~(np.diff(np.sort(expected, 0)[-2:], axis=0)[0] < 2 * TOLERANCE[device]) | (device == "cpu")
-        np.testing.assert_array_equal(array(prediction, "labels/classes/0")[is_clear], ids[is_clear])
+        np.testing.assert_allclose(array(prediction), expected, atol=1e-4)
+        np.testing.assert_array_equal(array(prediction, "labels/classes/0"), ids)
 
 
 @pytest.mark.parametrize("model", [name for name in PATCH_MODELS if "lr" in REGISTRY[name].settings])

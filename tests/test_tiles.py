@@ -23,7 +23,7 @@ from tests import slides
 from tests.scenes import array, attributes, scene, shell, write_scene
 from tests.slides import PINK, PURPLE, box
 from tests.test_classifiers import write_backbone
-from tests.test_models import TOLERANCE, every_device
+from tests.test_models import every_device
 
 
 def taking(target):
@@ -67,7 +67,7 @@ def test_a_classifier_gives_each_picture_of_a_stack_its_plain_forward(model, dev
     x = torch.from_numpy(np.load("stack.npz")["images"]).permute(0, 3, 1, 2).float()
     with torch.no_grad():
         expected = hsitool.load_model(trained)(x).softmax(1).T
-    np.testing.assert_allclose(array(prediction)[..., 0], expected, atol=TOLERANCE[device])
+    np.testing.assert_allclose(array(prediction)[..., 0], expected, atol=1e-4)
     assert hsitool.evaluate(prediction)["count"] == 6
 
 
@@ -84,7 +84,7 @@ def test_a_segmenter_in_blocks_gives_its_plain_forward_on_the_whole_image(model,
         expected = network(torch.from_numpy(other)[None])[0].softmax(0).numpy()
     expected[:, 1, 1] = np.nan
     # A tie between two maxima can fall either way, and SegNet then moves a value.
-    assert np.isclose(array(prediction), expected, atol=TOLERANCE[device], equal_nan=True).mean() > (
+    assert np.isclose(array(prediction), expected, atol=1e-4, equal_nan=True).mean() > (
         0.999 if model == "segnet" else 1 - 1e-9
     )
 

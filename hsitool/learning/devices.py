@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 import torch
@@ -53,14 +53,9 @@ def running_on(device: torch.device, advice: str) -> Iterator[None]:
         raise HsiError(f"{device} ran out of memory. {advice}") from None
 
 
-def quickly(logits: Callable[[], Tensor], device: torch.device) -> Tensor:
-    """On CUDA in float16, which keeps as many bits as torch's default of TF32. What overflows is done again."""
-    if device.type == "cuda":
-        with torch.autocast("cuda", torch.float16):
-            found = logits().float()
-        if found.isfinite().all():
-            return found
-    return logits()
+def exact_float32() -> AbstractContextManager[object]:
+    """By default, CUDA's convolutions round their inputs to ten bits."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
 @contextmanager

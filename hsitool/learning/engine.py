@@ -75,8 +75,7 @@ class Engine:
 
     def _in_pieces(self, layer: nn.Module, x: Tensor, channels: int, shrink: int) -> Tensor:
         height, width = x.shape[2] - shrink, x.shape[3] - shrink
-        is_half = torch.is_autocast_enabled("cuda") and layer is not self._layers[0][0]
-        out = x.new_empty(1, height, width, channels, dtype=torch.float16 if is_half else x.dtype).permute(0, 3, 1, 2)
+        out = x.new_empty(1, height, width, channels).permute(0, 3, 1, 2)
 
         def work(window: Window) -> None:
             piece = x[..., window.top : window.bottom + shrink, window.left : window.right + shrink]
@@ -92,7 +91,7 @@ class Engine:
             max(1, BATCH_PIXELS[self._on_cpu] // max(offsets.numel(), self._tokens)),
         )
         first = layers(take(x, corners[:1] + offsets))
-        out = first.new_empty(len(corners), *first.shape[2:], first.shape[1]).movedim(-1, 1)
+        out = x.new_empty(len(corners), *first.shape[2:], first.shape[1]).movedim(-1, 1)
 
         def work(start: int) -> None:
             out[start : start + step] = layers(take(x, corners[start : start + step] + offsets))

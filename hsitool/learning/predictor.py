@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from threading import Lock
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from hsitool.algorithms import grid
 from hsitool.algorithms.windows import Window, even_step, extended
-from hsitool.learning.devices import placed, quickly
+from hsitool.learning.devices import placed
 from hsitool.learning.engine import Engine
 from hsitool.models.network import Network, PatchNetwork, Segmenter
 from hsitool.stores.images import block_shape
@@ -84,7 +83,7 @@ class Predictor:
     def _dense(self, values: np.ndarray) -> Tensor:
         x = torch.from_numpy(values).to(self._device).float()[None]
         x = x if self.shares_cores else x.contiguous(memory_format=torch.channels_last)
-        return quickly(lambda: self._network(x), self._device)[0]
+        return self._network(x)[0]
 
     def _blended(self, values: np.ndarray, held: Window, window: Window, shape: tuple[int, ...]) -> Tensor:
         """Tiles that fade out over their overlap. They are laid over the whole image, so blocks leave no seam."""
@@ -106,4 +105,4 @@ class Predictor:
         padded = extended(values[:, *inner.within(held)], inner, outer, self._network.outside)
         assert isinstance(self._network, PatchNetwork)
         self._engine = self._engine or Engine(self._network, len(values), self._device)
-        return quickly(partial(self._engine, torch.from_numpy(padded).to(self._device)), self._device)
+        return self._engine(torch.from_numpy(padded).to(self._device))

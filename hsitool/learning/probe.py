@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from hsitool.learning.devices import quickly
 from hsitool.learning.losses import Loss
 from hsitool.models.network import Classifier
 
@@ -17,7 +16,7 @@ def fit_head(network: Classifier, batches: Iterable[tuple[Tensor, Tensor]], crit
 
     @torch.no_grad()
     def averaged(x: Tensor) -> Tensor:
-        return quickly(lambda: network.features(x), x.device).mean((2, 3), keepdim=True)
+        return network.features(x).mean((2, 3), keepdim=True)
 
     network.eval()
     features, targets = map(torch.cat, zip(*((averaged(x), targets) for x, targets in batches), strict=True))

@@ -9,7 +9,7 @@ import torch
 from hsitool import progress
 from hsitool.algorithms import grid
 from hsitool.algorithms.windows import Window
-from hsitool.learning.devices import placed, quickly
+from hsitool.learning.devices import placed
 from hsitool.learning.engine import BATCH_PIXELS
 from hsitool.models.network import Network
 from hsitool.stores.cube import Cube
@@ -59,10 +59,4 @@ class TilePredictor:
         with self._turn:
             x = values.to(self._device).float().contiguous(memory_format=torch.channels_last)
             is_empty = x.isnan().flatten(1).all(1, keepdim=True)
-            return (
-                quickly(lambda: self._network(x), self._device)
-                .softmax(1)
-                .masked_fill(is_empty, torch.nan)
-                .cpu()
-                .numpy()
-            )
+            return self._network(x).softmax(1).masked_fill(is_empty, torch.nan).cpu().numpy()

@@ -14,7 +14,7 @@ from hsitool.errors import HsiError, UsageError, listing
 from hsitool.formats.axes import Hint
 from hsitool.formats.sources import Source, sources
 from hsitool.learning.attribution import PatchJudge, map_views
-from hsitool.learning.devices import choose_device, running_on
+from hsitool.learning.devices import choose_device, exact_float32, running_on
 from hsitool.learning.predictor import sharing_cores
 from hsitool.learning.weights import load_model
 from hsitool.models.network import Network
@@ -77,7 +77,7 @@ def explain(
         networks, images = [load_model(member.path) for member in ensemble.members], [cube for cube, _ in study]
         attributes: dict[str, Any] = {"name": first["name"], "architecture": ensemble.name}
         attributes |= {"classes": ensemble.classes, "class_names": ensemble.class_names}
-        with running_on(chosen_device, "Free it, or use --device cpu."):
+        with running_on(chosen_device, "Free it, or use --device cpu."), exact_float32():
             if ensemble.classifies_tiles:
                 attributes["mapped"] = Evidence(ensemble, networks, device, seed).write(folder, study, samples)
             elif first["target"] == "mask":

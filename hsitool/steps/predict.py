@@ -16,7 +16,7 @@ from hsitool.algorithms.windows import Window
 from hsitool.errors import HsiError, UsageError
 from hsitool.formats.axes import Hint
 from hsitool.formats.sources import READING, Source, as_given, as_source
-from hsitool.learning.devices import choose_device, running_on
+from hsitool.learning.devices import choose_device, exact_float32, running_on
 from hsitool.progress import log
 from hsitool.steps.ensemble import Ensemble, Models
 from hsitool.steps.painting import Painter
@@ -170,7 +170,7 @@ def _predict(
             cube.check_tissue()
         known = cube.fingerprinted() if ensemble.classifies_tiles or isinstance(cube, Stack) else cube
         painter = Painter(ensemble, folder, chosen_device)
-        with running_on(chosen_device, "Free it, or use --device cpu."):
+        with running_on(chosen_device, "Free it, or use --device cpu."), exact_float32():
             canvas, known = (
                 (painter.tiles(known, stride), known) if ensemble.classifies_tiles else painter.pixels(known)
             )
