@@ -72,7 +72,7 @@ def starts(length: int, size: int, most_step: int) -> list[int]:
 
 def covering(shape: tuple[int, ...], size: tuple[int, int], most_step: int, near: Window | None = None) -> list[Window]:
     """Such pieces of an image, or those of them that touch a window."""
-    near = near or Window(0, shape[-2], 0, shape[-1])
+    near = near or Window.whole(shape)
     tops = [top for top in starts(shape[-2], size[0], most_step) if near.top - size[0] < top < near.bottom]
     lefts = [left for left in starts(shape[-1], size[1], most_step) if near.left - size[1] < left < near.right]
     return [Window(top, top + size[0], left, left + size[1]) for top in tops for left in lefts]

@@ -11,6 +11,11 @@ class Window(NamedTuple):
     left: int
     right: int
 
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> "Window":
+        """All of the last two axes."""
+        return cls(0, shape[-2], 0, shape[-1])
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.bottom - self.top, self.right - self.left
@@ -26,7 +31,7 @@ class Window(NamedTuple):
         return Window(self.top + down, self.bottom + down, self.left + across, self.right + across)
 
     def clipped(self, shape: tuple[int, ...]) -> "Window":
-        return self.inside(Window(0, shape[-2], 0, shape[-1]))
+        return self.inside(Window.whole(shape))
 
     def inside(self, other: "Window") -> "Window":
         top, bottom, left, right = other

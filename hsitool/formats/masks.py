@@ -119,7 +119,7 @@ class Mask:
         raster = read_raster(self.path, Request(2, self.var))
         values = Oriented(raster, _axes(self.path, raster))
         with reading(self.path):
-            channels = values.decode(values(Window(0, values.shape[1], 0, values.shape[2])))
+            channels = values.decode(values(Window.whole(values.shape)))
         ids = channels[0]
         if len(channels) > 4 or not all(np.array_equal(other, ids, True) for other in channels[1:3]):
             raise HsiError(

@@ -70,7 +70,7 @@ def open_arrays(
     blank = Raster(np.broadcast_to(np.zeros((), dtype), each), [path])
     order = settle_axes(path, blank, axes, replace(hint, bands=hint.bands or 3))
     layout = Oriented(blank, order)
-    whole = Window(0, layout.shape[1], 0, layout.shape[2])
+    whole = Window.whole(layout.shape)
 
     others = {other.lower(): other for other in file.shapes if other not in (name, labels)}
     subject = subject or next((others[word] for word in _SUBJECTS if word in others), None)

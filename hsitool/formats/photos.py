@@ -121,7 +121,7 @@ def _read(path: Path, axes: str | None) -> np.ndarray:
                 return np.atleast_3d(values).transpose(2, 0, 1).astype(np.result_type(values, np.uint8))
             raster = read_raster(path, Request(3))
             oriented = Oriented(raster, settle_axes(path, raster, axes, Hint()))
-            return oriented.decode(oriented(Window(0, oriented.shape[1], 0, oriented.shape[2])))
+            return oriented.decode(oriented(Window.whole(oriented.shape)))
     except PermissionError as error:
         raise HsiError(f"{path} cannot be read: {error.strerror}.") from error
 

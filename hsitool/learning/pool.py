@@ -42,7 +42,7 @@ class Pool:
         if self._has_one_class:
             self.core[self.shape[0] // 2, self.shape[1] // 2] = True
         else:
-            self.core[Window(0, self.shape[0], 0, self.shape[1]).grown(-found[0].margin).slices] = True
+            self.core[Window.whole(self.shape).grown(-found[0].margin).slices] = True
         self._codes = np.empty((slots, *self.shape), np.int16)
         # Filled in place, since a recorded CUDA graph keeps their addresses.
         self.values = torch.empty(slots, *self.shape, bands, device=device).permute(0, 3, 1, 2)
@@ -129,6 +129,11 @@ class Pool:
         first, down, across = samples.T[..., None, None]
         index = first + y[:, None] * down + x * across
         return take(self.values, index), self._targets[index].long()
+
+    def examples(self, samples: Tensor, shape: tuple[int, int], *, dense: bool) -> tuple[Tensor, Tensor]:
+        """`cut`, with only the middle's target unless the network is `dense`."""
+        x, targets = self.cut(samples, shape)
+        return x, targets if dense else targets[:, shape[0] // 2, shape[1] // 2]
 
     def middles(self, samples: Tensor, side: int) -> Tensor:
         """The targets of patches."""

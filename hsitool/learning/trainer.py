@@ -135,7 +135,7 @@ class Trainer:
                 if shared and shared.layers:
                     outputs, targets = [shared(pool.values, samples[:, 0])], pool.middles(samples, shape[0])
                 else:
-                    x, targets = self._cut(pool, samples, shape)
+                    x, targets = pool.examples(samples, shape, dense=self.network.dense)
                     x = recoloured(x) if "colour" in schedule.augment else x
                     outputs = network.supervised(x)
                 loss = own(outputs, targets, x) if own else None
@@ -162,7 +162,7 @@ class Trainer:
                 if turn and not pool.is_whole:
                     pool.refill()
                 for samples in pool.samples(_targets(pool), shape, ["crops"]).split(self.schedule.batch_size):
-                    yield self._cut(pool, samples, shape)
+                    yield pool.examples(samples, shape, dense=self.network.dense)
                     advance(len(samples))
 
     def _spectra(self, pool: Pool, tiles: int) -> tuple[Tensor, Tensor]:
@@ -174,7 +174,7 @@ class Trainer:
             if turn:
                 pool.refill()
             pixels = pool.pixels[self.rng.random(len(pool.pixels)) < chance[pool.classes(pool.pixels)]]
-            found.append(self._cut(pool, pool.samples(pixels, (1, 1)), (1, 1)))
+            found.append(pool.examples(pool.samples(pixels, (1, 1)), (1, 1), dense=self.network.dense))
         spectra, targets = map(torch.cat, zip(*found, strict=True))
         if len(targets.unique()) < len(counts):
             raise HsiError("the training pixels of a class hold no valid value. Check the cubes' blank.")
@@ -188,10 +188,6 @@ class Trainer:
         else:  # without repeats, but for filling up the last batch
             pixels = np.resize(self.rng.choice(pixels, min(count, len(pixels)), replace=False), count)
         return pool.samples(pixels, shape, self.schedule.augment)
-
-    def _cut(self, pool: Pool, samples: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        x, targets = pool.cut(samples, shape)
-        return x, targets if self.network.dense else targets[:, shape[0] // 2, shape[1] // 2]
 
     def _validation(self, tiles: list[Tile], budget: int, side: int) -> Validation | None:
         batch_size = self.schedule.batch_size

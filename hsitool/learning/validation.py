@@ -52,10 +52,8 @@ class Validation:
         right = count = torch.zeros((), dtype=torch.int64)
         for pool, batches, shape in map(self._turn, range(self._turns)):
             for samples in batches:
-                x, targets = pool.cut(samples, shape)
+                x, targets = pool.examples(samples, shape, dense=self._network.dense)
                 if self._network.dense:  # a tile's margin is the next tile's core
                     targets = targets.where(torch.from_numpy(pool.core).to(x.device), -1)
-                else:
-                    targets = targets[:, shape[0] // 2, shape[1] // 2]
                 right, count = right + (forward(x).argmax(1) == targets).sum(), count + (targets >= 0).sum()
         return (right / count).item()

@@ -48,7 +48,7 @@ def in_colour(
     if isinstance(cube, Slide) and not window:
         planes = cube.overview(side or OVERVIEW_SIDE)[chosen]
     else:
-        whole = window or Window(0, cube.shape[1], 0, cube.shape[2])
+        whole = window or Window.whole(cube.shape)
         planes = np.empty((3, *whole.shape), np.uint8 if is_true_colour(cube) else np.float32)
 
         def keep(part: Window) -> None:

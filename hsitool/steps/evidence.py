@@ -130,4 +130,4 @@ class Evidence:
     def _region(self, pictures: Sequence[Cube], stride: int | None, y: np.ndarray, x: np.ndarray, n: int) -> Region:
         if stride:
             return pictures[0], grid.tile(int(y[n]), int(x[n]), stride, self._size, pictures[0].shape)
-        return pictures[n], Window(0, pictures[n].shape[1], 0, pictures[n].shape[2])
+        return pictures[n], Window.whole(pictures[n].shape)

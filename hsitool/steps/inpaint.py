@@ -48,7 +48,7 @@ def _as_photo(cube: Cube) -> np.ndarray:
     if math.prod(cube.shape[1:]) > _MOST_PIXELS:
         raise HsiError(f"{cube.path} is {by(cube.shape[1:])}, too large to search for text. Crop it, or give --mask.")
     if cube.dtype == np.uint8 and cube.shape[0] in (1, 3):
-        return cube.read(Window(0, cube.shape[1], 0, cube.shape[2]))
+        return cube.read(Window.whole(cube.shape))
     photo = np.empty((3 if cube.shape[0] == 3 else 1, *cube.shape[1:]), np.float32)
     for window in tiles(cube.shape, images.block_shape(cube.shape)):
         values = np.nan_to_num(cube.read(window)).clip(0)

@@ -43,7 +43,7 @@ class Painter:
 
         def classify(run: TilePredictor) -> np.ndarray:
             if not stride:
-                return run([(one, Window(0, one.shape[1], 0, one.shape[2])) for one in pictures], name)
+                return run([(one, Window.whole(one.shape)) for one in pictures], name)
             return run(
                 [(cube, grid.tile(y, x, stride, run.size, cube.shape)) for y, x in np.argwhere(chosen).tolist()], name
             )
@@ -81,7 +81,7 @@ class Painter:
 
         with sharing_cores() if all(run.shares_cores for run in runs) else nullcontext():
             if isinstance(cube, Stack):  # the pictures lie one above the other, each in a frame of the largest
-                frame, pictures = Window(0, cube.shape[1], 0, cube.shape[2]), cube.cubes()
+                frame, pictures = Window.whole(cube.shape), cube.cubes()
                 each = max(1, (1 << 22) // math.prod(frame.shape))
                 canvas = self._canvas(
                     cube, (len(pictures) * frame.bottom, frame.right), (each * frame.bottom, frame.right)

@@ -128,7 +128,7 @@ def _inside(nm: np.ndarray, intervals: list[tuple[float, float]]) -> np.ndarray:
 
 
 def _window(cube: Cube, ends: list[int | None] | None) -> Window:
-    whole = Window(0, cube.shape[1], 0, cube.shape[2])
+    whole = Window.whole(cube.shape)
     window = Window(*(rim if end is None else end for end, rim in zip(ends or whole, whole, strict=True)))
     if window != window.clipped(cube.shape) or min(window.shape) < 1:
         raise HsiError(

@@ -38,8 +38,10 @@ class Survey:
             (labels, split), cube = patch_set.planes(member), cubes.get(member.number)
             prints = [picture.fingerprint for picture in cube.pictures] if isinstance(cube, Stack) else None
             write_seen(folder, member.number, split, prints)
-            for part, found in self.tiles.items():
-                found += self._find(cube, member, self._targets(labels), split, part) if cube else ()
+            if cube:
+                targets = self._targets(labels)
+                for part, found in self.tiles.items():
+                    found += self._find(cube, member, targets, split, part)
             subjects = {name for name, part in patch_set.subjects(member, cube) if name and part in self.tiles}
             radius = min(size // 2, reach) if patch_set["target"] == "center" else grid.reach(size, member.stride)
             self.images.append(

@@ -132,7 +132,7 @@ class Tiling:
         step = least_stride(cube) if isinstance(cube, Slide) else 1
         rows, columns = grid.middles(cube.shape, min(step, self.stride))
         labels = self.classes.at(cube, (rows, columns))
-        pixels = np.zeros((*self.usable(cube).shape, len(ids)), np.int64)
+        pixels = np.zeros((*map(len, grid.middles(cube.shape, self.stride)), len(ids)), np.int64)
         (down, tops), (across, lefts) = (np.unique(p // self.stride, return_index=True) for p in (rows, columns))
         for number, class_id in enumerate(ids[ids >= 0]):
             by_row = np.add.reduceat(labels == class_id, lefts, 1, np.int32)

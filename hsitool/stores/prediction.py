@@ -80,7 +80,7 @@ class Prediction(Store):
         if name not in self["planes"]:
             return None
         path = f"scoring/{name}" if self["downsample"] and name != "classes" else f"labels/{name}/{self['level']}"
-        return self._read(path, Window(0, self.shape[0], 0, self.shape[1]))
+        return self._read(path, Window.whole(self.shape))
 
     def called(self) -> np.ndarray:
         classes = self.plane("classes")

@@ -145,7 +145,7 @@ class Stack(Cube):
 
 def _fingerprint(values: np.ndarray) -> str:
     fingerprint = Fingerprint(values.shape)
-    fingerprint.add(Window(0, values.shape[1], 0, values.shape[2]), values)
+    fingerprint.add(Window.whole(values.shape), values)
     return fingerprint.digest()
 
 
@@ -185,7 +185,7 @@ def write_stack(folder: Path, recipe: Recipe, stack: Stack, change: Callable[[Cu
 
     def work(cube: Cube) -> tuple[Picture, Facts, np.ndarray, np.ndarray | None, int]:
         edit = change(cube)
-        view, whole = edit.cube, Window(0, edit.cube.shape[1], 0, edit.cube.shape[2])
+        view, whole = edit.cube, Window.whole(edit.cube.shape)
         values = view.read(whole)
         values = edit.transform(whole, values).astype(edit.dtype, copy=False) if edit.transform else values
         facts = replace(view.facts, preprocessing=[*view.facts.preprocessing, *edit.steps])
