@@ -1,5 +1,7 @@
 """The errors that are the user's to mend. Anything else is a bug and keeps its traceback."""
 
+import errno
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +35,23 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         raise HsiError(f"{path} cannot be read ({error}). If it is truncated or damaged, copy it again.") from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the output when the disk refuses it. zarrs gives the system's error only as text."""
+    room = "Free some space, or choose another output folder, and run the command again. Finished work is kept."
+    advice = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), room)
+    advice |= dict.fromkeys((errno.EROFS, errno.EACCES), "Choose an output folder that you may write in.")
+    try:
+        yield
+    except Exception as error:
+        for code, step in advice.items():
+            about = getattr(error, "filename", None) or ""  # an input may be what is forbidden
+            is_ours = code != errno.EACCES or ".partial" in str(about) or path.is_relative_to(str(about))
+            if os.strerror(code) in str(error) and is_ours:
+                raise HsiError(f"{path} cannot be written: {os.strerror(code).lower()}. {step}") from error
+        raise
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:

@@ -4,7 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from threading import Barrier
+from threading import Barrier, get_ident
 
 import numpy as np
 import pytest
@@ -199,6 +199,7 @@ def test_jobs_that_publish_at_once_or_fail_leave_whole_versions(trained, monkeyp
             barrier.wait(30)
 
     monkeypatch.setattr(published, "_copy", copy_together)
+    monkeypatch.setattr(published.os, "getuid", get_ident)  # colleagues, since one user's jobs take turns
     with ThreadPoolExecutor(3) as pool:
         numbers = list(pool.map(lambda count: published.publish([trained["model"]] * count, "liver"), (1, 2, 1)))
     assert numbers in ([1, 2, 1], [2, 1, 2])

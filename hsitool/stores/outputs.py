@@ -1,25 +1,20 @@
 """Recipes and atomic writes: an output is named by what makes it, and exists whole or not at all."""
 
-import atexit
-import glob
 import hashlib
 import json
 import logging
-import os
 import re
-import shutil
-import socket
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
 
 from hsitool import __version__
-from hsitool.errors import HsiError, UsageError
+from hsitool.errors import HsiError, UsageError, writing
 from hsitool.progress import log
+from hsitool.stores.drafts import clear, clear_unless_busy, drafting
+from hsitool.stores.shelf import Shelf
 from hsitool.stores.store import FORMAT_VERSION, PathLike, count_shards, peek, write_group
 
 PNG_KEY = "hsitool-recipe"
@@ -91,10 +86,15 @@ def _recorded(value: Any) -> Any:
     return value.name if isinstance(value, Path) else value
 
 
-def make(
+def make(recipe: Recipe, name: str, build: Callable[[Path], None], **options: Any) -> Path:
+    """`make_resumably`, for work that starts over if it is killed."""
+    return make_resumably(recipe, name, lambda folder, shelf: build(folder), **options)
+
+
+def make_resumably(
     recipe: Recipe,
     name: str,
-    build: Callable[[Path], None],
+    build: Callable[[Path, Shelf], None],
     *,
     suffix: str = ".zarr",
     quiet: bool = False,
@@ -102,47 +102,32 @@ def make(
     out_dir: PathLike | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Have `build` write the output beside its place and rename it there, unless it is there already."""
+    """Have `build` write the output beside its place and rename it there, unless it is there already.
+
+    The shelf holds what earlier runs of the same command saved.
+    """
     if output:
         shown = Path(output)
     else:
         stem = re.sub(r"[^\w.-]+", "_", name).strip(".-")[:48] or "cube"
         shown = Path(out_dir or ".").absolute() / f"{stem}.{recipe.step}.{recipe.hash[:12]}{suffix}"
-    place = shown.resolve()
+    place, key = shown.resolve(), digest([recipe.hash, overwrite, __version__])
     if not _is_needed(place, recipe, overwrite):
         log.log(logging.DEBUG if quiet else logging.INFO, f"{shown.name} is up to date")
+        clear_unless_busy(place, key)
         return shown
     _check_place(place, suffix)
-    with drafting(place) as (draft, holder):
-        build(draft)
-        if _is_needed(place, recipe, overwrite):  # asked again, since another job may have finished meanwhile
-            if overwrite and place.exists():
-                place.rename(holder / "replaced")
-            try:
-                draft.rename(place)
-            except OSError:
-                if _recorded_recipe(place) != recipe.hash:
-                    raise
+    with writing(place), drafting(place) as draft:
+        try:  # each time it is asked, another job may have finished meanwhile
+            if _is_needed(place, recipe, overwrite):
+                build(draft.path, draft.shelf(key))
+            if _is_needed(place, recipe, overwrite):
+                draft.deliver(place, replace=overwrite)
+        except Exception:  # a job that shares no lock with ours may have been first, and cleared our draft
+            if (overwrite and draft.is_valid) or _recorded_recipe(place) != recipe.hash:
+                raise
+        clear(draft.room)
     return shown
-
-
-@contextmanager
-def drafting(place: Path) -> Iterator[tuple[Path, Path]]:
-    """A free hidden name beside `place`, and an empty folder for what is to be thrown away. Neither is left behind."""
-    place.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{place.name}.partial-{digest(socket.gethostname())[:6]}-"
-    _clear_abandoned(place.parent, prefix)
-    # The draft is a sibling of the output, so that relative links hold after the rename.
-    holder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=place.parent))
-    draft = holder.with_name(holder.name + "-draft")
-    try:
-        yield draft, holder
-    except KeyboardInterrupt:
-        atexit.register(_remove, draft)  # zarr's own thread may still be finishing a write
-        raise
-    finally:
-        _remove(draft)
-        _remove(holder)
 
 
 def _check_place(place: Path, suffix: str) -> None:
@@ -174,21 +159,3 @@ def _recorded_recipe(path: Path) -> str | None:
     with path.open("rb") as file:
         found = re.search(PNG_KEY.encode() + rb"[\0 ]([0-9a-f]{32})", file.read(256))
     return found[1].decode() if found else None
-
-
-def _clear_abandoned(folder: Path, prefix: str) -> None:
-    """Remove this output's drafts that a killed process on this host left behind."""
-    for draft in folder.glob(glob.escape(prefix) + "[0-9]*-*"):
-        try:
-            os.kill(int(draft.name.removeprefix(prefix).partition("-")[0]), 0)
-        except ProcessLookupError:
-            _remove(draft)
-        except PermissionError:
-            pass  # alive, and someone else's
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)

@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from hsitool.errors import HsiError, UsageError
+from hsitool.errors import HsiError, UsageError, writing
 from hsitool.progress import log
+from hsitool.stores.drafts import clear_unless_busy, drafting
 from hsitool.stores.model import ModelStore
-from hsitool.stores.outputs import drafting
 from hsitool.stores.store import PathLike, link, peek
 
 _NAME = re.compile(r"\w[\w.-]{0,63}(?<!\.zarr)(?<!\.)")
@@ -50,21 +50,23 @@ def names() -> list[str]:
 def publish(models: Sequence[PathLike], name: str) -> int:
     """Copy models into the registry as the next version of `name`, unless they are one already. Return its number."""
     folder, stores = reserve(name), [ModelStore.open(path) for path in models]
+    upcoming = folder / f"version-{os.getuid()}"  # a colleague may not be able to clear our drafts
     if not (number := _version_of(stores, name)):
-        with drafting(folder / "version") as (draft, _):
+        with writing(folder), drafting(upcoming) as draft:
             for position, store in enumerate(stores, 1):
-                _copy(store, draft / f"{position}.zarr")
+                _copy(store, draft.path / f"{position}.zarr")
             while not number:
                 # Counted before looking, so that a twin which slips in between takes our number and is then found.
                 following = 1 + max((int(path.name) for path in folder.iterdir() if path.name.isdecimal()), default=0)
                 if not (number := _version_of(stores, name)):
                     try:
-                        draft.rename(folder / str(following))  # never replaces a folder that holds anything
+                        draft.deliver(folder / str(following))  # never replaces a folder that holds anything
                     except OSError:
                         if not (folder / str(following)).exists():
                             raise
                     else:
                         number = following
+    clear_unless_busy(upcoming)
     latest = max(versions(name))
     log.info(f"published as {name}@{number} in {registry()}" + f", where the latest is {latest}" * (latest != number))
     return number
