@@ -1,21 +1,18 @@
 """Work spread over threads. NumPy, OpenCV, zarrs and torch all release the GIL."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from hsitool.allocation import cores
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 # Each thread holds a block, so this also bounds memory on a large node.
 MOST_THREADS = 8
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def serial_blas() -> AbstractContextManager[object]:

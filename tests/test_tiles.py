@@ -285,7 +285,7 @@ def test_each_augmentation_gives_its_own_samples(varied, count):
     np.save("x.npy", values)
     cube = Source("x.npy").open()
     pool = Pool([Tile(cube, predictor.Window(0, 5, 0, 5), 0)], 0, 1000, torch.device("cpu"), np.random.default_rng(0))
-    found = pool.cut(pool.samples(pool.pixels.repeat(300), (3, 3), varied), (3, 3))[0][:, 0].unique(dim=0).numpy()
+    found = pool.cut(pool.samples(pool.pixels.repeat(300), (3, 3), varied), (3, 3))[:, 0].unique(dim=0).numpy()
     assert len(found) == count and any((sample == values[1:4, 1:4]).all() for sample in found)
     if varied == ("turns",):
         assert {sample.tobytes() for sample in found} == {np.rot90(values[1:4, 1:4], k).tobytes() for k in range(4)}

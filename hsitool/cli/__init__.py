@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from hsitool import __version__
+from hsitool.allocation import limit_libraries
 from hsitool.cli import (
     correct,
     denoise,
@@ -64,6 +65,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     # OpenBLAS's idle threads spin after NumPy's import, on the cores where the pipe's other stages are starting.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    limit_libraries()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="hsitool")

@@ -1,10 +1,11 @@
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import Axes, OutDir, Output, Overwrite, Var, Zero
+from hsitool.cli.options import Axes, Jobs, OutDir, Output, Overwrite, Part, Var, Zero
 from hsitool.errors import UsageError
 from hsitool.progress import log
 
@@ -30,6 +31,8 @@ def correct(
     axes: Axes = None,
     var: Var = None,
     zero: Zero = None,
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Output = None,
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
@@ -45,23 +48,26 @@ def correct(
       hsitool correct scans/*.hdr --blank white.hdr --dark dark.hdr
       hsitool import study.csv | hsitool correct
     """
-    from hsitool.formats.readers import same_image
     from hsitool.formats.sources import names_its_blank
-    from hsitool.steps.correct import correct
 
     if cubes and len(cubes) > 1 and not blank and not any(names_its_blank(Path(path)) for path in cubes):
         if len(cubes) > 2 or cubes[1] == "-":
             raise UsageError(f"which of the {len(cubes)} inputs is the blank? Name it with --blank.")
         cubes, blank = cubes[:1], Path(cubes[1])
-    references = [path for path in (blank, dark) if path]
     is_many = not cubes or cubes == ["-"] or len(cubes) > 1
+    references = [path for path in (blank, dark) if path and is_many]
+    options: dict[str, Any] = {"blank": blank, "dark": dark, "trust_blank": trust_blank}
+    options |= {"output": output, "out_dir": out_dir, "overwrite": overwrite}
+    work = partial(_unless_reference, references, **options)
+    pipe.each_source(cubes, work, output, part, jobs, axes=axes, var=var, zero=zero)
 
-    def work(source: "Source") -> Path | None:
-        if is_many and any(same_image(Path(source.path), path) for path in references):  # by a glob
-            log.info(f"{source.path} is a reference, so it is not corrected")
-            return None
-        return correct(
-            source, blank, dark=dark, trust_blank=trust_blank, output=output, out_dir=out_dir, overwrite=overwrite
-        )
 
-    pipe.each_source(cubes, work, output, axes=axes, var=var, zero=zero)
+def _unless_reference(references: list[Path], source: "Source", **options: Any) -> Path | None:
+    """A glob of scans also finds their blank."""
+    from hsitool.formats.readers import same_image
+    from hsitool.steps.correct import correct
+
+    if any(same_image(Path(source.path), path) for path in references):
+        log.info(f"{source.path} is a reference, so it is not corrected")
+        return None
+    return correct(source, **options)

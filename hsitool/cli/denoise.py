@@ -1,10 +1,11 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import Axes, Cubes, OutDir, Output, Overwrite, Var, Zero
+from hsitool.cli.options import Axes, Cubes, Jobs, OutDir, Output, Overwrite, Part, Var, Zero
 
 
 def denoise(
@@ -38,6 +39,8 @@ def denoise(
     axes: Axes = None,
     var: Var = None,
     zero: Zero = None,
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Output = None,
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
@@ -59,4 +62,4 @@ def denoise(
     options: dict[str, Any] = {"method": method, "size": size, "order": order, "components": components}
     options |= {"wavelet": wavelet, "levels": levels, "strength": strength, "mask": mask}
     options |= {"output": output, "out_dir": out_dir, "overwrite": overwrite}
-    pipe.each_source(cubes, lambda source: denoise(source, **options), output, axes=axes, var=var, zero=zero)
+    pipe.each_source(cubes, partial(denoise, **options), output, part, jobs, axes=axes, var=var, zero=zero)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import AsIs, Axes, Device, Model, OutDir, Overwrite, Seed, Var
+from hsitool.cli.options import AsIs, Axes, Device, Jobs, Model, OutDir, Overwrite, Part, Seed, Var
+from hsitool.errors import UsageError
 
 
 def explain(
@@ -33,6 +34,8 @@ def explain(
     device: Device = "auto",
     axes: Axes = None,
     var: Var = None,
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="PATH", help="The one output: a store, or a .png to draw it.")
     ] = None,
@@ -53,28 +56,34 @@ def explain(
       hsitool explain photo.jpg --model gastritis -o why.png
     """
     from hsitool.formats.sources import sources
-    from hsitool.steps.explain import explain
     from hsitool.stores.patches import PatchSet
     from hsitool.stores.store import peek
 
     options: dict[str, Any] = {"groups": groups, "samples": samples, "seed": seed, "as_is": as_is, "device": device}
     options |= {"out_dir": out_dir, "overwrite": overwrite}
 
-    def work(cubes: list[Any], models: list[str]) -> Path:
-        if not output or output.suffix.lower() != ".png":
-            return explain(cubes, model=models, output=output, **options)
-        from hsitool.reports.show import show
-
-        return show(explain(cubes, model=models, **options), output=output, overwrite=overwrite)
+    options["output"] = output
 
     def expand(path: str) -> list[tuple[str | None, pipe.Job]]:
         pipe.check_is_model(path)
-        return [(None, partial(work, [], [path]))]
+        return [(None, partial(_explain, [], [path], **options))]
 
     def opened(path: str) -> list[Any]:
         return [path] if peek(Path(path)).get("kind") == PatchSet.kind else sources(path, axes=axes, var=var)
 
+    if model and part:
+        raise UsageError("--model makes one explanation of all the cubes, which has no parts. Leave out --part.")
     if model:
-        pipe.emit(work([item for path in pipe.gather(inputs) for item in opened(path)], model))
+        pipe.emit(_explain([item for path in pipe.gather(inputs) for item in opened(path)], model, **options))
     else:
-        pipe.each(inputs, expand, output)
+        pipe.each(inputs, expand, output, part, jobs)
+
+
+def _explain(cubes: list[Any], models: list[str], output: Path | None, **options: Any) -> Path:
+    from hsitool.steps.explain import explain
+
+    if not output or output.suffix.lower() != ".png":
+        return explain(cubes, model=models, output=output, **options)
+    from hsitool.reports.show import show
+
+    return show(explain(cubes, model=models, **options), output=output, overwrite=options["overwrite"])

@@ -1,10 +1,11 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import Axes, Cubes, OutDir, Output, Overwrite, SubjectFrom, Var, Zero
+from hsitool.cli.options import Axes, Cubes, Jobs, OutDir, Output, Overwrite, Part, SubjectFrom, Var, Zero
 from hsitool.errors import UsageError
 
 
@@ -27,6 +28,8 @@ def import_(
     ] = None,
     axes: Axes = None,
     var: Var = None,
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Output = None,
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
@@ -56,8 +59,10 @@ def import_(
             raise UsageError("--labels is the mask of one image. For several, use a study table's `labels` column.")
     pipe.each_source(
         cubes,
-        lambda source: import_cube(source, output=output, out_dir=out_dir, overwrite=overwrite),
+        partial(import_cube, output=output, out_dir=out_dir, overwrite=overwrite),
         output,
+        part,
+        jobs,
         labels=labels,
         zero=zero,
         subject=subject,

@@ -29,7 +29,7 @@ def info(
     from hsitool.steps.info import info
 
     found: list[dict[str, Any]] = []
-    pipe.each_source(inputs, lambda source: found.append(info(source)), None, axes=axes, var=var, zero=zero)
+    pipe.each_source(inputs, lambda source: found.append(info(source)), axes=axes, var=var, zero=zero)
     if found and as_json:
         tables.print_json(found[0] if len(found) == 1 else found)
     elif found:

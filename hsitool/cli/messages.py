@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from functools import partial
 
-from hsitool import progress
+from hsitool import progress, workers
 
 # Quick work shows nothing, which also keeps the stages of a pipe from drawing over each other.
 BAR_AFTER_S = 0.5
@@ -32,17 +33,18 @@ class _Stderr(logging.Handler):
         sys.stderr.write(f"{clear}{self._prefix}: {level}{printable(record.getMessage())}\n")
 
 
-def install(prefix: str) -> None:
+def install(prefix: str, *, bars: bool = True) -> None:
     progress.log.handlers = [_Stderr(prefix)]
     progress.log.setLevel(logging.INFO)
     progress.log.propagate = False
-    progress.track = _track
+    progress.track = partial(_track, bars=bars)
+    workers.prepare = partial(install, prefix, bars=False)  # which would draw over each other
 
 
 @contextmanager
-def _track(description: str, total: float) -> Iterator[progress.Advance]:
+def _track(description: str, total: float, *, bars: bool) -> Iterator[progress.Advance]:
     start, done = time.monotonic(), 0.0
-    on_terminal = sys.stderr.isatty()
+    on_terminal = bars and sys.stderr.isatty()
     due = BAR_AFTER_S if on_terminal else FIRST_LINE_AFTER_S
     bar = None
 

@@ -18,6 +18,14 @@ OutDir = Annotated[
     Option(metavar="FOLDER", envvar="HSITOOL_OUT_DIR", help="The folder for outputs, which are named by their recipe."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Compute the output anew, and replace what is there.")]
+Part = Annotated[
+    str | None,
+    Option(metavar="I/N|slurm", help="Do only the I-th of N parts of the work; slurm reads them from the job array."),
+]
+Jobs = Annotated[
+    int,
+    Option("--jobs", "-j", min=1, max=1024, metavar="N", help="Work in N processes, which divide the cores and GPUs."),
+]
 Axes = Annotated[
     str | None,
     Option(metavar="yxb|byx|ybx", help="The order of rows, columns and bands, where the format leaves it open."),

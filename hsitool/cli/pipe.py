@@ -3,18 +3,23 @@
 import functools
 import os
 import signal
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from hsitool.allocation import Part
 from hsitool.cli import messages
 from hsitool.errors import HsiError, Incomplete, UsageError
 from hsitool.progress import log
+from hsitool.stopping import interrupt_on_signals
+from hsitool.workers import in_processes
 
 if TYPE_CHECKING:
     from hsitool.formats.sources import Source
@@ -28,6 +33,7 @@ class _Stage:
     prints_paths: bool = False
     has_printed: bool = False
     has_failed: bool = False
+    is_divided: bool = False  # it works on a part of the study
 
 
 _stage = _Stage()
@@ -41,10 +47,11 @@ def stage(command: Callable[..., None], *, prints_paths: bool) -> Callable[..., 
         global _stage
         _stage = _Stage(command.__name__.rstrip("_"), prints_paths)
         messages.install(f"hsitool {_stage.name}")
-        signal.signal(signal.SIGTERM, _terminate)
+        interrupt_on_signals()
         try:
             with _carrying_on():
                 command(**arguments)
+            _mark_if_divided()
             sys.stdout.flush()
         except UsageError as error:
             _fail(str(error), tell_next=_stage.has_printed)
@@ -61,10 +68,6 @@ def stage(command: Callable[..., None], *, prints_paths: bool) -> Callable[..., 
         raise typer.Exit(int(_stage.has_failed))
 
     return run
-
-
-def _terminate(number: int, frame: object) -> None:
-    raise KeyboardInterrupt(number)
 
 
 @contextmanager
@@ -93,9 +96,39 @@ def _fail(text: str, *, tell_next: bool = True) -> None:
 
 
 def _print(line: str) -> None:
+    _mark_if_divided()
     sys.stdout.buffer.write(os.fsencode(line) + b"\n")
     sys.stdout.buffer.flush()
     _stage.has_printed = True
+
+
+def _mark_if_divided() -> None:
+    """A later stage must neither divide a part again, nor take an empty part for a failure.
+
+    Stdout carries only paths, so it is told by a permission bit of the pipe itself, set before the first line or the
+    clean end of this stage.
+    """
+    with suppress(OSError):
+        if _stage.is_divided and str(Path("/proc/self/fd/1").readlink()).startswith("pipe:"):
+            os.fchmod(1, os.fstat(1).st_mode | stat.S_ISVTX)
+
+
+def _is_divided() -> bool:
+    mode = os.fstat(0).st_mode
+    return stat.S_ISFIFO(mode) and bool(mode & stat.S_ISVTX)
+
+
+def hush() -> None:
+    """For a process whose team has another to speak for it. It still says its errors."""
+    messages.install(f"hsitool {_stage.name}", bars=False)
+    log.setLevel("ERROR")
+    _stage.prints_paths = False
+
+
+def take_part(text: str | None) -> Part:
+    part = Part.parse(text)
+    _stage.is_divided = part.parts > 1
+    return part
 
 
 def emit(path: object) -> None:
@@ -103,7 +136,7 @@ def emit(path: object) -> None:
     _print(f"./{text}" if text.startswith(("!", "-")) else text)
 
 
-def _lines(arguments: list[str] | None) -> Iterator[str]:
+def _lines(arguments: list[str] | None, *, takes_part: bool = False) -> Iterator[str]:
     """The arguments, with stdin's lines, as they come, in place of a `-` or of none."""
     for argument in arguments or ["-"]:
         if argument != "-":
@@ -111,8 +144,12 @@ def _lines(arguments: list[str] | None) -> Iterator[str]:
             continue
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("there is no input. Name one, or pipe paths in; see --help.")
-        lines = filter(str.strip, (os.fsdecode(line).rstrip("\r\n") for line in sys.stdin.buffer))
+        # Not sys.stdin's own buffer, whose lock Python needs as it exits: a thread may still be waiting here.
+        stdin = os.fdopen(sys.stdin.fileno(), "rb", closefd=False)
+        lines = filter(str.strip, (os.fsdecode(line).rstrip("\r\n") for line in stdin))
         if (first := next(lines, None)) is None:
+            if takes_part and _is_divided():
+                return
             raise HsiError("stdin is empty: the command before this one failed, was killed or found nothing.")
         yield first
         yield from lines
@@ -135,23 +172,37 @@ def gather(arguments: list[str] | None) -> list[str]:
 
 
 def each(
-    arguments: list[str] | None, expand: Callable[[str], Iterable[tuple[str | None, Job]]], output: Path | None = None
+    arguments: list[str] | None,
+    expand: Callable[[str], Iterable[tuple[str | None, Job]]],
+    output: Path | None,
+    part: str | None,
+    jobs: int,
 ) -> None:
     """Run the jobs that each input expands to, and print what they return. One that fails does not stop the others."""
+    ours, lines = take_part(part), _lines(arguments, takes_part=True)
+    lines = chain(list(islice(lines, 1)), lines)
+    if arguments in (None, [], ["-"]) and _is_divided():
+        ours, _stage.is_divided = Part(), True
+    if ours.parts > 1:  # `find` and `parallel` need not give each task the same order
+        lines = iter(sorted(lines))
 
-    def jobs() -> Iterator[tuple[str | None, Job]]:
-        for line in _lines(arguments):
+    def expanded() -> Iterator[tuple[str | None, Job]]:
+        for line in lines:
             if not _pass_on_failure(line):
                 with _carrying_on():
                     yield from expand(line)
 
-    pending = list(jobs()) if output else jobs()
-    if isinstance(pending, list) and len(pending) > 1:
+    is_known = output or (jobs > 1 and arguments and "-" not in arguments)
+    pending = list(ours.of(expanded())) if is_known else ours.of(expanded())
+    if output and isinstance(pending, list) and len(pending) > 1:
         raise UsageError(f"-o names one output, but there are {len(pending)}. Use --out-dir.")
-    for place, job in pending:
-        with _carrying_on(place):
-            if result := job():
-                emit(result)
+    with closing(in_processes(pending, jobs)) as outcomes:
+        for place, outcome in outcomes:
+            with _carrying_on(place):
+                if result := outcome():
+                    emit(result)
+    if ours.parts > 1 and not _stage.has_printed:
+        log.info(f"part {ours.number} of {ours.parts} has nothing to do")
 
 
 def source_jobs(path: str, work: Callable[["Source"], object], **reading: Any) -> list[tuple[str | None, Job]]:
@@ -173,6 +224,11 @@ def check_is_model(path: str) -> None:
 
 
 def each_source(
-    arguments: list[str] | None, work: Callable[["Source"], object], output: Path | None, **reading: Any
+    arguments: list[str] | None,
+    work: Callable[["Source"], object],
+    output: Path | None = None,
+    part: str | None = None,
+    jobs: int = 1,
+    **reading: Any,
 ) -> None:
-    each(arguments, lambda path: source_jobs(path, work, **reading), output)
+    each(arguments, lambda path: source_jobs(path, work, **reading), output, part, jobs)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import AsIs, Axes, Device, Model, OutDir, Output, Overwrite, SubjectFrom, Var, Zero
+from hsitool.cli.options import AsIs, Axes, Device, Jobs, Model, OutDir, Output, Overwrite, Part, SubjectFrom, Var, Zero
 
 
 def predict(
@@ -37,6 +37,8 @@ def predict(
     axes: Axes = None,
     var: Var = None,
     zero: Zero = None,
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Output = None,
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
@@ -79,4 +81,4 @@ def predict(
             return pipe.source_jobs(path, work, axes=axes, var=var, zero=zero, subject_from=subject_from)
         return [(None, job) for job in jobs_for_test_part(chosen or path, path if chosen else None, **options)]
 
-    pipe.each(inputs, expand, output)
+    pipe.each(inputs, expand, output, part, jobs)

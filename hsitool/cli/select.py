@@ -1,9 +1,10 @@
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import Axes, Cubes, OutDir, Output, Overwrite, Var, Zero
+from hsitool.cli.options import Axes, Cubes, Jobs, OutDir, Output, Overwrite, Part, Var, Zero
 
 
 def select(
@@ -28,6 +29,8 @@ def select(
     axes: Axes = None,
     var: Var = None,
     zero: Zero = None,
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Output = None,
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
@@ -46,4 +49,4 @@ def select(
 
     options: dict[str, Any] = {"crop": crop, "resize": resize, "bands": bands, "range": range, "bin": bin}
     options |= {"normalize": normalize, "output": output, "out_dir": out_dir, "overwrite": overwrite}
-    pipe.each_source(cubes, lambda source: select(source, **options), output, axes=axes, var=var, zero=zero)
+    pipe.each_source(cubes, partial(select, **options), output, part, jobs, axes=axes, var=var, zero=zero)

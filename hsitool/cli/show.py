@@ -1,9 +1,10 @@
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import Axes, Labels, OutDir, Output, Overwrite, Var, Zero
+from hsitool.cli.options import Axes, Jobs, Labels, OutDir, Output, Overwrite, Part, Var, Zero
 from hsitool.errors import UsageError
 
 
@@ -22,6 +23,8 @@ def show(
     zero: Zero = None,
     axes: Axes = None,
     var: Var = None,
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Output = None,
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
@@ -48,8 +51,10 @@ def show(
 
     pipe.each_source(
         inputs,
-        lambda source: show(source, errors=errors, bands=chosen, output=output, out_dir=out_dir, overwrite=overwrite),
+        partial(show, errors=errors, bands=chosen, output=output, out_dir=out_dir, overwrite=overwrite),
         output,
+        part,
+        jobs,
         labels=labels,
         zero=zero,
         axes=axes,

@@ -1,9 +1,10 @@
+import os
 from typing import Annotated
 
 from typer import Argument, Option
 
 from hsitool.cli import pipe
-from hsitool.cli.options import Device, OutDir, Output, Overwrite, Seed
+from hsitool.cli.options import Device, Jobs, OutDir, Output, Overwrite, Part, Seed
 from hsitool.errors import UsageError
 
 
@@ -52,6 +53,8 @@ def train(
         ),
     ] = None,
     device: Device = "auto",
+    part: Part = None,
+    jobs: Jobs = 1,
     output: Output = None,
     out_dir: OutDir = None,
     overwrite: Overwrite = False,
@@ -60,6 +63,9 @@ def train(
 
     What you leave out is the model's own default, which `hsitool models` shows. Training reads no test pixel,
     unless your split put it inside a training patch.
+
+    A training that is stopped or killed goes on from its last checkpoint when the same command is run again. Under
+    torchrun or srun, the processes train each model together. --part and --jobs share out folds and repeats.
 
     \b
     Examples:
@@ -71,9 +77,17 @@ def train(
         raise UsageError(f"--set cannot be {malformed[0]!r}. Give KEY=VALUE.")
     options = dict(setting.split("=", 1) for setting in settings or ())
 
+    pipe.take_part(part)
+
+    from hsitool.learning.team import joined
     from hsitool.steps.train import train_all
 
-    if len(paths := pipe.gather([patches or "-"])) > 1:
+    with joined() as team:  # only the leader speaks, and reads stdin, which torchrun's processes share
+        if not team.is_leader:
+            pipe.hush()
+        lines = pipe.gather([patches or "-"]) if team.is_leader else []
+        paths = os.fsdecode(team.hear(os.fsencode("\0".join(lines)))).split("\0")
+    if len(paths) > 1:
         raise UsageError(
             f"one patch set is needed, but {len(paths)} paths arrived. Put `hsitool patchify` before this."
         )
@@ -92,7 +106,9 @@ def train(
         repeats=repeats,
         init=init,
         name=name,
-        on_model=pipe.emit,
+        part=part,
+        jobs=jobs,
+        on_model=pipe.emit if team.is_leader else lambda path: None,
         device=device,
         output=output,
         out_dir=out_dir,

@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from hsitool.allocation import cores, local_rank
 from hsitool.errors import HsiError, UsageError
 
 Device = torch.device  # for the layers that do not import torch
@@ -25,7 +26,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device("cpu")
     if int(number or 0) >= (count := torch.cuda.device_count()):
         raise HsiError(f"--device {name} was asked for, but torch finds {count} CUDA devices. Use --device auto.")
-    return torch.device("cuda", int(number or 0))
+    return torch.device("cuda", int(number) if number else local_rank() % count)
 
 
 def placed(network: Module, device: torch.device) -> Module:
@@ -39,18 +40,32 @@ def placed(network: Module, device: torch.device) -> Module:
 
 
 def pool_bytes(device: torch.device) -> int:
-    """How much training data to hold at once."""
-    return torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else 512 << 20
+    """How much training data may stay on the device."""
+    if device.type != "cuda":
+        return 512 << 20
+    torch.cuda.empty_cache()  # what an earlier fold held would not count as free
+    return torch.cuda.mem_get_info(device)[0] // 4
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """GPUs before Ampere only emulate it."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 @contextmanager
 def running_on(device: torch.device, advice: str) -> Iterator[None]:
-    """Make `device` current, and turn its running out of memory into advice."""
+    """Make `device` current, keep torch to the job's cores, and turn running out of memory into advice."""
+    threads = torch.get_num_threads()
     try:
+        if threads > cores():
+            torch.set_num_threads(cores())
         with torch.cuda.device(device if device.type == "cuda" else -1):
             yield
     except torch.OutOfMemoryError:
         raise HsiError(f"{device} ran out of memory. {advice}") from None
+    finally:
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
 
 
 def exact_float32() -> AbstractContextManager[object]:
@@ -84,6 +99,12 @@ def seeded(seed: int) -> Iterator[None]:
         if devices:
             torch.cuda.manual_seed(seed)
         yield
+
+
+def generators(device: torch.device) -> dict[str, torch.Generator]:
+    """Those that dropout and augmentation draw from."""
+    on_cuda = {"cuda": torch.cuda.default_generators[device.index]} if device.type == "cuda" else {}
+    return {"cpu": torch.default_generator} | on_cuda
 
 
 def replayed(step: Callable[[Tensor], Tensor], device: torch.device) -> Callable[[Tensor], Tensor]:

@@ -33,8 +33,8 @@ class Loss:
         bell = (-((torch.arange(-SPREAD_RADIUS, SPREAD_RADIUS + 1) / SPREAD_SIGMA) ** 2) / 2).exp()
         self._kernel = (bell[:, None] * bell).repeat(len(counts), 1, 1, 1).to(device)
 
-    def __call__(self, outputs: Sequence[Tensor], codes: Tensor) -> Tensor:
-        """The sum of each output's mean loss. `codes` are the pool's, (n) or (n, y, x)."""
+    def _aims(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """The classes that each pixel may have, and how much it counts: in the first output, and in the others."""
         is_dense = codes.ndim == 3
         codes = codes[:, None] if is_dense else codes[:, None, None, None]
         allowed = (codes == self._classes).float()
@@ -44,8 +44,21 @@ class Loss:
             mass = nearby.sum(1, keepdim=True)
             allowed = torch.where(codes == CONTEXT, nearby / (mass + 1e-9), allowed)
             share = torch.where(codes == CONTEXT, SPREAD_WEIGHT * mass / (mass + 0.1), share)
-        share = torch.stack([(codes >= 0).float(), *[share] * (len(outputs) - 1)])
-        weight = share * (allowed * self._weights).sum(1, keepdim=True) / share.sum((1, 2, 3, 4), True).clamp(min=1)
+        return allowed, torch.stack([(codes >= 0).float(), share])
+
+    def totals(self, codes: Tensor) -> Tensor:
+        """What a batch's two kinds of mean divide by. The first is the number of its labelled pixels."""
+        return self._aims(codes)[1].sum((1, 2, 3, 4)).clamp(min=1)
+
+    def __call__(self, outputs: Sequence[Tensor], codes: Tensor, totals: Tensor | None = None) -> Tensor:
+        """The sum of each output's mean loss, or with the `totals` of a larger batch, this piece's part of that.
+
+        `codes` are the pool's, (n) or (n, y, x).
+        """
+        allowed, shares = self._aims(codes)
+        totals = shares.sum((1, 2, 3, 4)).clamp(min=1) if totals is None else totals
+        first, later = shares * (allowed * self._weights).sum(1, keepdim=True) / totals.view(2, 1, 1, 1, 1)
+        weight = torch.stack([first, *[later] * (len(outputs) - 1)])
         logits = torch.stack([output.float().view_as(allowed) for output in outputs])
         log_p = logits.log_softmax(2)
         # The floors keep gradients from becoming denormal numbers, which are slow.

@@ -1,8 +1,9 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,148 +11,184 @@ import torch
 from torch import Tensor, nn
 
 from hsitool import progress
-from hsitool.errors import HsiError
-from hsitool.learning.augmentation import recoloured
-from hsitool.learning.devices import placed, pool_bytes, replayed, reusing_memory
-from hsitool.learning.engine import SharedStep
-from hsitool.learning.losses import LOSSES, Loss
+from hsitool.allocation import Rank
+from hsitool.errors import HsiError, UsageError
+from hsitool.learning.checkpoints import Checkpoint, Checkpoints
+from hsitool.learning.devices import generators, placed, pool_bytes, reusing_memory
+from hsitool.learning.losses import Loss
 from hsitool.learning.pool import Pool
 from hsitool.learning.probe import fit_head
+from hsitool.learning.step import Step, count_pieces
+from hsitool.learning.team import Team
 from hsitool.learning.tiles import Tile
 from hsitool.learning.validation import Validation
-from hsitool.models.fusion import normalised
-from hsitool.models.network import Classifier, Network, PatchNetwork, Segmenter, Solved
+from hsitool.models.network import Classifier, Network, Segmenter, Solved
 from hsitool.models.registry import Schedule
+from hsitool.stores.shelf import Shelf
 
 SCALING_PIXELS = 20_000
 FEWEST_OF_A_CLASS = 50
 NORM_PIXELS = 24_000
-CPU_PIECE_PIXELS = 1 << 19
 FROZEN_CROPS = 4
 MASK_SPACING = 61  # of the pixels that crops are drawn around
+
+Curves = dict[str, list[float]]
 
 
 @dataclass
 class Trainer:
+    """The members of a team hold the same tiles and draw the same batches, so a team trains as one process would."""
+
     network: Network
     schedule: Schedule  # with `epoch_size`, `augment` and a tile network's `crop` already settled
     counts: list[int]  # training pixels of each class
     device: torch.device
     rng: np.random.Generator
+    team: Team
+    shelf: Shelf | None  # for checkpoints; only the leader has one
     is_scaled: bool = False  # the network comes from another training, whose scaling its weights rely on
 
-    def fit(self, training: list[Tile], validation: list[Tile]) -> dict[str, list[float]]:
+    def fit(self, training: list[Tile], validation: list[Tile]) -> Curves:
         """Train the network in place, and return the curves, with a value for each epoch."""
-        network, schedule = self.network, self.schedule
-        budget = pool_bytes(self.device)
+        network, checkpoints = self.network, Checkpoints(self.shelf, self.team)
+        is_frozen = isinstance(network, Classifier) and not any(w.requires_grad for w in network.features.parameters())
+        if is_at_one_go := is_frozen or isinstance(network, Solved):
+            if not self.team.is_leader:
+                return {}
+            self.team = Team(Rank())
+        start = Checkpoint() if is_at_one_go else checkpoints.latest()
+        budget = -self.team.most(-pool_bytes(self.device))
         pool = self._pool(training, budget)
         pixels = self.rng.permutation(_targets(pool))[:SCALING_PIXELS]
         if isinstance(network, Classifier):  # its targets are only the tiles' middles
             pixels = self.rng.integers(pool.values[:, 0].numel(), size=SCALING_PIXELS)
-        if not self.is_scaled:
-            network.fit(pool.cut(pool.samples(pixels, (1, 1)), (1, 1))[0].flatten(1).cpu())
-        pool.encode(placed(network, self.device).encode)
-        side = schedule.crop or 2 * network.reach + 1
+        if start.draws:
+            network.load_state_dict(start.tensors["network"])
+        elif not self.is_scaled:
+            network.fit(pool.cut(pool.samples(pixels, (1, 1)), (1, 1)).flatten(1).cpu())
+        self.team.follow(placed(network, self.device))  # another kind of CPU may give a component the other sign
+        pool.encode(network.encode)
+        side = self.schedule.crop or 2 * network.reach + 1
         held_out = self._validation(validation, budget // 2, side) if validation else None
-        if isinstance(network, Solved):
-            network.solve(*self._spectra(pool, len(training)), seed=int(self.rng.integers(1 << 32)))
-            return {"validation_accuracy": [held_out.accuracy()]} if held_out else {}
-
         shape = min(side, pool.shape[0]), min(side, pool.shape[1])
-        if isinstance(network, Classifier) and not any(w.requires_grad for w in network.features.parameters()):
+        if not is_at_one_go:
+            return self._descend(pool, held_out, side, shape, start, checkpoints)
+        curves: Curves = {}
+        if isinstance(network, Classifier):
             progress.log.info("the backbone is frozen, so its head is fitted at one go, without epochs or augmentation")
-            loss = fit_head(network, self._once(pool, len(training), shape), Loss(schedule, self.counts, self.device))
-            return {"loss": [loss]} | ({"validation_accuracy": [held_out.accuracy()]} if held_out else {})
-        batch_size = max(
-            min(schedule.batch_size, schedule.epoch_size), 1 if network.dense and shape != (1, 1) else 2
-        )  # for BatchNorm
+            criterion = Loss(self.schedule, self.counts, self.device)
+            curves["loss"] = [fit_head(network, self._once(pool, len(training), shape), criterion)]
+        elif isinstance(network, Solved):
+            network.solve(*self._spectra(pool, len(training)), seed=int(self.rng.integers(1 << 32)))
+        return curves | ({"validation_accuracy": [held_out.accuracy(self.team)]} if held_out else {})
+
+    def _descend(
+        self,
+        pool: Pool,
+        held_out: Validation | None,
+        side: int,
+        shape: tuple[int, int],
+        at: Checkpoint,
+        checkpoints: Checkpoints,
+    ) -> Curves:
+        """Go through the epochs from `at`, which is kept up to date."""
+        network, schedule, batch_size = self.network, self.schedule, self._batch_size(shape)
         steps = math.ceil(schedule.epoch_size / batch_size)
-        for conv, _ in normalised(network):  # BatchNorm cancels these, and magnifies the rounding errors left
-            if conv.bias is not None:
-                conv.bias.requires_grad_(False).zero_()
-        lr = torch.tensor(float(schedule.lr), device=self.device)
-        run = replayed(self._step(pool, shape, batch_size, lr), self.device)
         # Tiles are few to a pool, which is therefore refilled as soon as they have been seen.
         per_fill, is_tiled = steps, isinstance(network, Classifier | Segmenter)
         if is_tiled and not pool.is_whole:
             per_fill = max(1, len(pool.values) * (pool.core.size // side**2 if network.dense else 1) // batch_size)
         norm_steps = max(8, min(steps // 4, 50) if is_tiled else NORM_PIXELS // (batch_size * side**2))
-        curves: dict[str, list[float]] = {"loss": []} | ({"validation_accuracy": []} if held_out else {})
-        best = None
-        with progress.track("training", schedule.epochs * steps) as advance, reusing_memory():
-            for epoch in range(schedule.epochs):
-                network.train()
-                total = torch.zeros((), device=self.device)
-                for number in range(steps):
-                    if number % per_fill == 0:
-                        if (epoch or number) and not pool.is_whole:
-                            pool.refill()
-                        batches = self._draw(pool, per_fill * batch_size, shape).view(per_fill, batch_size, 3)
-                    lr.fill_(schedule.lr * schedule.rate(epoch + (number + 0.5) / steps, schedule.epochs))
-                    total += run(batches[number % per_fill])
-                    advance(1)
-                curves["loss"].append(total.item() / steps)
-                if not math.isfinite(curves["loss"][-1]):
-                    raise HsiError(f"training diverged in epoch {epoch + 1}. Use a lower --lr than {schedule.lr:g}.")
-                if (held_out and schedule.keep_best) or epoch == schedule.epochs - 1:
-                    pieces = self._pieces(batch_size, math.prod(shape))
-                    chosen = [piece for samples in batches[:norm_steps] for piece in samples.tensor_split(pieces)]
-                    _update_norms(network, (pool.cut(samples, shape)[0] for samples in chosen[:norm_steps]))
-                if held_out:
-                    curves["validation_accuracy"].append(accuracy := held_out.accuracy())
-                    if schedule.keep_best and accuracy >= max(curves["validation_accuracy"]):
-                        best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-                    if schedule.patience and epoch - np.argmax(curves["validation_accuracy"]) >= schedule.patience:
-                        progress.log.info(f"stopping after epoch {epoch + 1}, since validation no longer improves")
-                        break
-        if best:
-            network.load_state_dict(best)
-        return curves
+        step = Step(network, schedule, self.counts, pool, shape, batch_size, self.team)
+        end, seed, total = schedule.epochs * steps, torch.initial_seed(), torch.zeros((), device=self.device)
+        if at.draws:
+            progress.log.info(f"resuming from a checkpoint, after step {at.steps:,} of {end:,}")
+            self._restore(at, step, total)
+
+        def turn() -> int:
+            return at.steps // steps * math.ceil(steps / per_fill) + at.steps % steps // per_fill
+
+        batches = None
+        with (
+            progress.track("training", end - at.steps) as advance,
+            reusing_memory(),
+            pool.reading_ahead(turn()),
+            checkpoints.saving(partial(self._snapshot, at, step, total)) as pause,
+        ):
+            while at.steps < end:
+                epoch, number = divmod(at.steps, steps)
+                if batches is None or number % per_fill == 0:
+                    network.train()
+                    pool.fill(turn())
+                    at.draws = self.rng.bit_generator.state
+                    batches = self._draw(pool, per_fill * batch_size, shape).view(per_fill, batch_size, 3)
+                pause()
+                if self.team.size > 1:  # other dropout in each member, and none of their generators need be saved
+                    for generator in generators(self.device).values():
+                        generator.manual_seed(hash((seed, at.steps, self.team.rank)))
+                rate = schedule.rate(epoch + (number + 0.5) / steps, schedule.epochs)
+                total += step(batches[number % per_fill], schedule.lr * rate)
+                at.steps += 1
+                advance(1)
+                if number == steps - 1:
+                    recent = [piece for batch in batches[:norm_steps] for piece in step.pieces(batch)][:norm_steps]
+                    if self._end_epoch(at, total.item() / steps, held_out, (pool.cut(one, shape) for one in recent)):
+                        at.steps = end
+                    total.zero_()
+            pause()
+        if at.tensors["best"]:
+            network.load_state_dict(at.tensors["best"])
+        return at.curves
+
+    def _batch_size(self, shape: tuple[int, int]) -> int:
+        least = 1 if self.network.dense and shape != (1, 1) else 2  # for BatchNorm
+        size = max(min(self.schedule.batch_size, self.schedule.epoch_size), least)
+        if size < least * self.team.size:
+            raise UsageError(
+                f"a batch of {size} cannot be shared between {self.team.size} processes. "
+                f"Give a --batch-size of at least {least * self.team.size}, or start fewer."
+            )
+        return size
+
+    def _end_epoch(self, at: Checkpoint, loss: float, held_out: Validation | None, recent: Iterable[Tensor]) -> bool:
+        """Extend the curves, keep the best weights, and say whether to stop early."""
+        network, schedule = self.network, self.schedule
+        at.curves.setdefault("loss", []).append(loss)
+        epoch = len(at.curves["loss"])
+        if not math.isfinite(loss):
+            raise HsiError(f"training diverged in epoch {epoch}. Use a lower --lr than {schedule.lr:g}.")
+        if (held_out and schedule.keep_best) or epoch == schedule.epochs:
+            _update_norms(network, recent)
+        if not held_out:
+            return False
+        (accuracies := at.curves.setdefault("validation_accuracy", [])).append(held_out.accuracy(self.team))
+        if schedule.keep_best and accuracies[-1] >= max(accuracies):
+            at.tensors["best"] = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+        if is_stale := bool(schedule.patience and epoch - 1 - np.argmax(accuracies) >= schedule.patience):
+            progress.log.info(f"stopping after epoch {epoch}, since validation no longer improves")
+        return is_stale
+
+    def _snapshot(self, at: Checkpoint, step: Step, total: Tensor) -> Checkpoint:
+        own = step.objective.own
+        tensors = {"network": self.network.state_dict(), "own": {} if own is None else own.state_dict()}
+        tensors |= {"moments": step.moments(), "best": at.tensors["best"], "loss": {"total": total}}
+        tensors["random"] = {kind: generator.get_state() for kind, generator in generators(self.device).items()}
+        return replace(at, tensors=tensors)
+
+    def _restore(self, at: Checkpoint, step: Step, total: Tensor) -> None:
+        """All but the network, whose scaling was needed sooner."""
+        saved, at.tensors = at.tensors, defaultdict(dict, best=at.tensors["best"])
+        if step.objective.own is not None:
+            step.objective.own.load_state_dict(saved["own"])
+        step.restore(saved["moments"])
+        total.copy_(saved["loss"]["total"])
+        self.rng.bit_generator.state = at.draws
+        for kind, generator in generators(self.device).items():
+            generator.set_state(saved["random"].get(kind, generator.get_state()))
 
     def _pool(self, tiles: list[Tile], budget: int) -> Pool:
         spacing = MASK_SPACING if isinstance(self.network, Segmenter) else 1
         return Pool(tiles, self.network.outside, budget, self.device, self.rng, spacing)
-
-    def _step(self, pool: Pool, shape: tuple[int, int], batch_size: int, lr: Tensor) -> Callable[[Tensor], Tensor]:
-        network, schedule, on_cuda = self.network, self.schedule, self.device.type == "cuda"
-        criterion = Loss(schedule, self.counts, self.device)
-        own = None if schedule.loss in LOSSES else network.objective()
-        groups = [*network.parameter_groups(), *([(placed(own, self.device).parameters(), 1.0)] if own else [])]
-        optimizer = torch.optim.AdamW(
-            [{"params": weights, "lr": lr * factor} for weights, factor in groups],
-            betas=schedule.betas,
-            weight_decay=schedule.weight_decay,
-            fused=True,
-            capturable=on_cuda,
-        )
-        shared = None
-        if isinstance(network, PatchNetwork) and not schedule.augment:
-            shared = SharedStep(network, pool.values, batch_size)
-
-        pieces = self._pieces(batch_size, math.prod(shape))
-
-        def backward(samples: Tensor) -> Tensor:
-            with torch.autocast("cuda", torch.bfloat16, enabled=on_cuda, cache_enabled=False):
-                if shared and shared.layers:
-                    outputs, targets = [shared(pool.values, samples[:, 0])], pool.middles(samples, shape[0])
-                else:
-                    x, targets = pool.examples(samples, shape, dense=self.network.dense)
-                    x = recoloured(x) if "colour" in schedule.augment else x
-                    outputs = network.supervised(x)
-                loss = own(outputs, targets, x) if own else None
-            loss = (criterion(outputs, targets) if loss is None else loss) * (len(samples) / batch_size)
-            loss.backward()
-            return loss.detach()
-
-        def step(samples: Tensor) -> Tensor:
-            optimizer.zero_grad()
-            loss = torch.stack([backward(piece) for piece in samples.tensor_split(pieces)]).sum()
-            for group, (_, factor) in zip(optimizer.param_groups, groups, strict=True):
-                group["lr"].copy_(lr * factor)
-            optimizer.step()
-            return loss
-
-        return step
 
     def _once(self, pool: Pool, tiles: int, shape: tuple[int, int]) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches that hold each tile once, or a few crops of each picture that is larger."""
@@ -159,8 +196,7 @@ class Trainer:
         fills = math.ceil(min(tiles, self.schedule.epoch_size) / len(pool.values)) * crops
         with progress.track("features", fills * len(pool.values)) as advance:
             for turn in range(fills):
-                if turn and not pool.is_whole:
-                    pool.refill()
+                pool.fill(turn)
                 for samples in pool.samples(_targets(pool), shape, ["crops"]).split(self.schedule.batch_size):
                     yield pool.examples(samples, shape, dense=self.network.dense)
                     advance(len(samples))
@@ -171,8 +207,7 @@ class Trainer:
         chance = np.maximum(self.schedule.epoch_size / counts.sum(), FEWEST_OF_A_CLASS / counts)
         found = []
         for turn in range(math.ceil(tiles / len(pool.values))):
-            if turn:
-                pool.refill()
+            pool.fill(turn)
             pixels = pool.pixels[self.rng.random(len(pool.pixels)) < chance[pool.classes(pool.pixels)]]
             found.append(pool.examples(pool.samples(pixels, (1, 1)), (1, 1), dense=self.network.dense))
         spectra, targets = map(torch.cat, zip(*found, strict=True))
@@ -190,16 +225,10 @@ class Trainer:
         return pool.samples(pixels, shape, self.schedule.augment)
 
     def _validation(self, tiles: list[Tile], budget: int, side: int) -> Validation | None:
-        batch_size = self.schedule.batch_size
-        batch_size = 8 * batch_size if self.device.type == "cuda" else batch_size // self._pieces(batch_size, side**2)
+        share = max(1, self.schedule.batch_size // self.team.size)
+        batch_size = 8 * share if self.device.type == "cuda" else share // count_pieces(self.device, share, side**2)
         found = Validation(self.network, tiles, partial(self._pool, budget=budget), side, batch_size, self.rng)
         return None if found.is_empty else found
-
-    def _pieces(self, batch_size: int, pixels: int) -> int:
-        """A CPU takes a large batch in pieces: SR-CAGnet's would need 23 GB at one go."""
-        return (
-            1 if self.device.type == "cuda" else max(1, min(batch_size * pixels // CPU_PIECE_PIXELS, batch_size // 2))
-        )
 
 
 def _update_norms(network: Network, encoded: Iterable[Tensor]) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hsitool.learning.pool import Pool
+from hsitool.learning.team import Team
 from hsitool.learning.tiles import Tile
 from hsitool.models.network import Classifier, Network
 
@@ -47,13 +48,20 @@ class Validation:
         return pool, pool.samples(self._rng.permutation(pool.pixels)[:PATCHES], shape).split(self._batch_size), shape
 
     @torch.no_grad()
-    def accuracy(self) -> float:
+    def tally(self, team: Team) -> tuple[int, int]:
+        """How many targets are right, and how many there are. The team shares out the batches, and pads none."""
+        team.follow(self._network)
         forward = self._network.eval().accelerated()
         right = count = torch.zeros((), dtype=torch.int64)
         for pool, batches, shape in map(self._turn, range(self._turns)):
-            for samples in batches:
+            for samples in batches[team.rank :: team.size]:
                 x, targets = pool.examples(samples, shape, dense=self._network.dense)
                 if self._network.dense:  # a tile's margin is the next tile's core
                     targets = targets.where(torch.from_numpy(pool.core).to(x.device), -1)
                 right, count = right + (forward(x).argmax(1) == targets).sum(), count + (targets >= 0).sum()
-        return (right / count).item()
+        totals = team.total(torch.stack([right, count]).cpu())
+        return int(totals[0]), int(totals[1])
+
+    def accuracy(self, team: Team) -> float:
+        right, count = self.tally(team)
+        return right / max(count, 1)

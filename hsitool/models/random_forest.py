@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hsitool.allocation import cores
 from hsitool.models.network import Solved, Solver
 from hsitool.models.registry import Schedule, register
 from hsitool.models.scaling import Standardize
-from hsitool.threads import cores
 
 
 @register("random-forest", Schedule(epochs=1, batch_size=1024, lr=1))

@@ -98,13 +98,16 @@ def jobs_for_test_part(
     is_own = len(models) == 1 and first["patch_set"]["recipe"] == patch_set["recipe"]
     given = {"inputs": models} if is_own else {"inputs": patch_set.history[-1:], "model": models, "prepare": prepare}
 
-    def job(member: Member) -> Path:
-        cube = replace(open_member(patch_set, member), files=patch_set.files)
-        if prepare and cube.facts.preprocessing != first["preprocessing"]:
-            cube = _prepared_member(cube, first["preprocessing"], options.get("out_dir"))
-        return _predict(ensemble, cube, (patch_set, member), given, **options)
+    return [partial(_predict_member, ensemble, patch_set, member, given, prepare, **options) for member in members]
 
-    return [partial(job, member) for member in members]
+
+def _predict_member(
+    ensemble: Ensemble, patch_set: PatchSet, member: Member, given: dict[str, Any], prepare: bool, **options: Any
+) -> Path:
+    cube, wanted = replace(open_member(patch_set, member), files=patch_set.files), ensemble.members[0]["preprocessing"]
+    if prepare and cube.facts.preprocessing != wanted:
+        cube = _prepared_member(cube, wanted, options.get("out_dir"))
+    return _predict(ensemble, cube, (patch_set, member), given, **options)
 
 
 def patch_set_for(ensemble: Ensemble, patches: PathLike | None) -> PatchSet:

@@ -23,9 +23,9 @@ MOST_TILES = 500_000  # of a part; a sample of a larger grid is taken
 
 
 class Survey:
-    """Opens the cubes that train or validate, and never a test cube."""
+    """Opens the cubes that train or validate, and never a test cube. The record goes in `folder`, if any."""
 
-    def __init__(self, patch_set: PatchSet, folder: Path, *, dense: bool, reach: int, seed: int) -> None:
+    def __init__(self, patch_set: PatchSet, folder: Path | None, *, dense: bool, reach: int, seed: int) -> None:
         self._patch_set, self._rng = patch_set, np.random.default_rng([seed, 1])
         self._classes, size = list(patch_set.training_counts), patch_set["size"]
         self.tiles: dict[int, list[Tile]] = {TRAIN: [], VALIDATION: []}
@@ -37,7 +37,8 @@ class Survey:
         for member in patch_set.members:
             (labels, split), cube = patch_set.planes(member), cubes.get(member.number)
             prints = [picture.fingerprint for picture in cube.pictures] if isinstance(cube, Stack) else None
-            write_seen(folder, member.number, split, prints)
+            if folder:
+                write_seen(folder, member.number, split, prints)
             if cube:
                 targets = self._targets(labels)
                 for part, found in self.tiles.items():

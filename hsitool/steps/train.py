@@ -1,29 +1,37 @@
 """Train a model on a patch set."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from hsitool.algorithms.splits import TRAIN, VALIDATION
+from hsitool.allocation import Part, Rank
 from hsitool.errors import HsiError, UsageError, check_choice
 from hsitool.learning.augmentation import settle_augmentations
 from hsitool.learning.devices import choose_device, running_on, seeded
 from hsitool.learning.losses import LOSSES
-from hsitool.learning.trainer import Trainer
+from hsitool.learning.team import joined
+from hsitool.learning.trainer import Curves, Trainer
 from hsitool.learning.weights import arguments_of, inherit, save_weights
+from hsitool.models.network import Network
 from hsitool.models.registry import Architecture, Schedule, architecture, architectures
 from hsitool.progress import log
 from hsitool.steps.survey import Survey, bequest
 from hsitool.stores.facts import Signature
 from hsitool.stores.model import ModelStore
-from hsitool.stores.outputs import Recipe, Where, digest, make, stamp
+from hsitool.stores.outputs import Recipe, Where, digest, make_resumably, stamp
 from hsitool.stores.patches import PatchSet
 from hsitool.stores.published import find_model, publish, reserve
+from hsitool.stores.shelf import Shelf
 from hsitool.stores.store import PathLike, link, write_array, write_group
+from hsitool.workers import in_processes
 
 DEFAULT_MODEL = "hsinet"
 
@@ -35,27 +43,37 @@ def train_all(
     repeats: int = 1,
     seed: int = 0,
     name: str | None = None,
+    part: str | None = None,
+    jobs: int = 1,
     on_model: Callable[[Path], object] = lambda path: None,
     **options: Any,
 ) -> list[Path]:
     """`train` every fold, or only `fold`, with each of `repeats` seeds, and publish them as one version of `name`.
 
-    `on_model` is called with each path as soon as that model is finished.
+    `part` is the share of those runs to do here, and `jobs` the number of processes that do it. `on_model` is called
+    with each path as soon as that model is finished.
     """
+    if (ours := Part.parse(part)).parts > 1 and name is not None:
+        raise UsageError("a version is all the runs, so --name takes no --part. Train them, then run it without.")
+    if jobs > 1 and Rank.find().processes > 1:
+        raise UsageError("the processes of torchrun or srun train each model together. Leave out --jobs.")
     _check_name(name, fold)
     if repeats < 1:
         raise UsageError(f"--repeats cannot be {repeats}. Give a positive number.")
     folds = PatchSet.open(patches).folds if fold is None else None
-    runs = [(seed + repeat, number) for repeat in range(repeats) for number in folds or [fold]]
+    runs = list(ours.of((seed + repeat, number) for repeat in range(repeats) for number in folds or [fold]))
     if options.get("output") and len(runs) > 1:
         raise UsageError(f"-o names one output, but there are {len(runs)} models. Use --out-dir.")
     if options.get("init"):  # settled once, though a newer version may be published meanwhile
         options["init"] = find_model(options["init"]).path
-    models = []
-    for run_seed, number in runs:
-        models.append(train(patches, fold=number, seed=run_seed, among_folds=bool(folds), **options))
-        on_model(models[-1])
-    if name:
+    if not runs:
+        log.info(f"part {ours.number} of {ours.parts} has nothing to do")
+    models, run = [], partial(train, patches, among_folds=bool(folds), **options)
+    with closing(in_processes([(None, partial(run, seed=own, fold=number)) for own, number in runs], jobs)) as outcomes:
+        for _, outcome in outcomes:
+            models.append(outcome())
+            on_model(models[-1])
+    if name and not Rank.find().number:
         publish(models, name)
     return models
 
@@ -126,12 +144,13 @@ def train(
     run: dict[str, Any] = {"files": stamp(files)} if (files := entry.build.files(options)) and not parent else {}
     run |= {"seed": seed, "fold": fold, "init": parent and parent.identity}
     stores = {"inputs": patch_set.history[-1:], "init": parent and parent.history[-1]}
-    recipe = Recipe("train", 3, [patch_set, *filter(None, [parent])], settings | run, stores)
+    recipe = Recipe("train", 4, [patch_set, *filter(None, [parent])], settings | run, stores)
 
-    def build(folder: Path) -> None:
+    def learn(folder: Path | None, shelf: Shelf | None) -> tuple[Network, Survey, Curves]:
         unit = "pixels" if patch_set["target"] != "class" else "pictures" if patch_set["whole"] else "tiles"
         which = f"{model}, fold {fold} of {patch_set['folds']}," if fold else model
-        log.info(f"training {which} on {chosen_device}: {sum(counts.values()):,} {unit}, {len(counts)} classes")
+        devices = f"{chosen_device.type} in {team.size} processes" if team.size > 1 else chosen_device
+        log.info(f"training {which} on {devices}: {sum(counts.values()):,} {unit}, {len(counts)} classes")
         with running_on(chosen_device, "Use a smaller --batch-size."), seeded(seed):
             network = entry.build(signature.bands, len(counts), size, **(arguments_of(parent) if parent else options))
             survey = Survey(patch_set, folder, dense=network.dense, reach=network.reach, seed=seed)
@@ -140,8 +159,12 @@ def train(
                     log.info(f"{parent.path} has other classes, so the layers that name them start afresh")
                 inherit(network, parent, len(counts), size, same_classes=same_classes)
             rng = np.random.default_rng(seed)
-            trainer = Trainer(network, schedule, list(counts.values()), chosen_device, rng, is_scaled=bool(parent))
-            curves = trainer.fit(survey.tiles[TRAIN], survey.tiles[VALIDATION])
+            trainer = Trainer(network, schedule, list(counts.values()), chosen_device, rng, team, shelf, bool(parent))
+            return network, survey, trainer.fit(survey.tiles[TRAIN], survey.tiles[VALIDATION])
+
+    def build(folder: Path, shelf: Shelf) -> None:
+        team.hear()  # nothing, which is the call to train; the last word is the model's path
+        network, survey, curves = learn(folder, shelf)
         write_group(folder / "curves")
         for key, curve in curves.items():
             write_array(folder / "curves" / key, np.array(curve, np.float32), ("epoch",))
@@ -163,7 +186,14 @@ def train(
         }
         recipe.seal(folder, ModelStore.kind, attributes)
 
-    path = make(recipe, patch_set["name"] + f"-fold{fold}" * bool(fold), build, **where)
+    with joined() as team:
+        team.check_same(recipe.hash)
+        if not team.is_leader:
+            while not (word := team.hear()):
+                learn(None, None)
+            return Path(os.fsdecode(word))
+        path = make_resumably(recipe, patch_set["name"] + f"-fold{fold}" * bool(fold), build, **where)
+        team.hear(os.fsencode(path))
     if name:
         publish([path], name)
     return path
