@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test man bench accuracy comparison
+.PHONY: install demo test kills man bench accuracy comparison
 
 install: .venv/installed
 
@@ -21,6 +21,9 @@ test: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+kills: install
+	$(BIN)/python -m tests.kills
 
 man: install
 	$(BIN)/python man/generate.py man

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
 
 class HsiError(Exception):
     """Bad input. The message names the input, the mismatch and the next step."""
@@ -41,7 +43,7 @@ def reading(path: Path) -> Iterator[None]:
 def writing(path: Path) -> Iterator[None]:
     """Name the output when the disk refuses it. zarrs gives the system's error only as text."""
     room = "Free some space, or choose another output folder, and run the command again. Finished work is kept."
-    advice = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), room)
+    advice = dict.fromkeys(NO_ROOM, room)
     advice |= dict.fromkeys((errno.EROFS, errno.EACCES), "Choose an output folder that you may write in.")
     try:
         yield

@@ -60,7 +60,7 @@ class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
     request_queue_size = 64
 
 
-def serve(folder):
+def preload():
     """Nothing may be computed here, since threads and CUDA do not survive a fork."""
     import hsitool
 
@@ -70,6 +70,10 @@ def serve(folder):
     for name in ("torch._dynamo", "sklearn.svm", "sklearn.ensemble", "mlxtend.frequent_patterns"):
         importlib.import_module(name)
     gc.freeze()
+
+
+def serve(folder):
+    preload()
     os.chdir(folder)
     Path("hsitool").write_text(COMMAND.format(python=sys.executable))
     Path("hsitool").chmod(0o755)

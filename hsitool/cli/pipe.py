@@ -1,5 +1,6 @@
 """The pipe: paths on stdin and stdout, `!` for a failure, and exit codes."""
 
+import errno
 import functools
 import os
 import signal
@@ -16,7 +17,7 @@ import typer
 
 from hsitool.allocation import Part
 from hsitool.cli import messages
-from hsitool.errors import HsiError, Incomplete, UsageError
+from hsitool.errors import NO_ROOM, HsiError, Incomplete, UsageError
 from hsitool.progress import log
 from hsitool.stopping import interrupt_on_signals
 from hsitool.workers import in_processes
@@ -56,9 +57,13 @@ def stage(command: Callable[..., None], *, prints_paths: bool) -> Callable[..., 
         except UsageError as error:
             _fail(str(error), tell_next=_stage.has_printed)
             raise typer.Exit(2) from None
-        except BrokenPipeError:
+        except OSError as error:  # of stdout, since any other has been reported
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-            _fail("stopped, since the next command has closed the pipe. Finished outputs are kept.")
+            is_closed = isinstance(error, BrokenPipeError)
+            why = (
+                "the next command has closed the pipe" if is_closed else f"stdout cannot be written ({error.strerror})"
+            )
+            _fail(f"stopped, since {why}. Finished outputs are kept.")
         except KeyboardInterrupt as interrupt:
             _fail("interrupted. Finished outputs are kept: run the same command to go on.")
             raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
@@ -75,9 +80,11 @@ def _carrying_on(place: str | None = None) -> Iterator[None]:
     """Report bad input, and go on."""
     try:
         yield
-    except (UsageError, BrokenPipeError):
+    except UsageError:
         raise
     except (HsiError, OSError, MemoryError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.EPIPE, *NO_ROOM) and not error.filename:
+            raise  # an output's own error would name it
         if isinstance(error, Incomplete) and _stage.prints_paths:
             emit(error.path)
         text = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
@@ -90,7 +97,7 @@ def _fail(text: str, *, tell_next: bool = True) -> None:
     log.error(text)
     _stage.has_failed = True
     if tell_next and _stage.prints_paths:
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             # A terminal has the message already.
             _print(f"! hsitool {_stage.name} failed" + ("" if sys.stdout.isatty() else f": {' '.join(text.split())}"))
 
