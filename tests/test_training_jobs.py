@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import hsitool
 from hsitool.learning import pool, step, trainer
 from tests import teamwork
-from tests.scenes import ROOT, array, attributes, environment, scene, shell, write_scene
+from tests.scenes import ROOT, array, attributes, environment, scene, shell, write_scene, write_study
 from tests.teamwork import signal_at
 from tests.test_models import every_device
 from tests.test_tiles import write_stack
@@ -117,6 +118,29 @@ def test_reading_ahead_as_a_gpu_does_changes_nothing(kind, monkeypatch):
     assert len(taken) >= 2 and all(taken)
 
 
+def test_a_full_pass_goes_through_all_of_a_study_that_is_streamed(monkeypatch):
+    monkeypatch.setattr(trainer, "pool_bytes", lambda device: 40_000)  # two of the eight cubes
+    patches = hsitool.patchify(write_study(".", subjects=9), size=1, fractions="89,0,11")
+    seen, examples = set(), pool.Pool.examples
+
+    def recorded(*given, **options):
+        x, targets = examples(*given, **options)
+        seen.update(map(bytes, x.flatten(1).numpy()))
+        return x, targets
+
+    monkeypatch.setattr(pool.Pool, "examples", recorded)
+    hsitool.train(patches, model="spectral-vit", epochs=1, epoch_size="all", batch_size=120, device="cpu")
+    assert len(seen) == (array(patches, "split") == 1).sum() == 8 * 720
+
+
+@pytest.mark.parametrize("model", ["hsinet", "ssftt"])
+def test_it_learns_in_the_bfloat16_that_cuda_trains_in(model, monkeypatch):
+    monkeypatch.setattr(step, "has_bfloat16", lambda device: True)
+    patches = hsitool.patchify(write_scene("x", *scene()), size=9, split="random", fractions="50,0,50")
+    trained = hsitool.train(patches, model=model, epochs=1, epoch_size=180, batch_size=6, device="cpu")
+    assert hsitool.evaluate(hsitool.predict_test_part(trained))["overall_accuracy"] > 0.9
+
+
 def test_a_batch_in_pieces_has_the_gradient_of_the_whole(monkeypatch):
     patches = patch_set("pixels")
     whole = teamwork.first_step(patches)[0]
@@ -149,8 +173,11 @@ def test_two_processes_train_as_one():
     assert result(Path(leader["solved"])) == result(Path(alone["solved"])) and not list(Path("team").glob(".*"))
 
 
-def test_under_torchrun_one_process_reads_the_pipe_and_writes(trained):
-    command = f"{torchrun(2)} --no-python hsitool train --epochs 1 --epoch-size 12 --device cpu --name liver"
+@every_device
+def test_under_torchrun_one_process_reads_the_pipe_and_writes(trained, device):
+    if device == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("NCCL needs a GPU for each process")
+    command = f"{torchrun(2)} --no-python hsitool train --epochs 1 --epoch-size 12 --device {device} --name liver"
     run = shell(command, stdin=f"{trained['patches']}\n")
     [model] = run.stdout.splitlines()
     assert run.stderr.count("in 2 processes") == run.stderr.count("published as liver@1") == 1

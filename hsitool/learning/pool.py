@@ -41,6 +41,7 @@ class Pool:
         tile_bytes, self.roams = 4 * bands * math.prod(self.shape), any(tile.roams for tile in found)
         self.is_whole = len(found) <= max(1, budget // tile_bytes) and not self.roams
         slots = len(found) if self.is_whole else min(len(found), max(1, min(budget, STREAMED_BYTES) // tile_bytes))
+        self.share = slots / len(found)  # of the tiles, that it holds at a time
         self._run = max(1, RUN_VALUES // (bands * math.prod(self.shape)))
         self.core = np.zeros(self.shape, bool)
         self._has_one_class = isinstance(found[0].codes, int)

@@ -94,10 +94,9 @@ class Trainer:
         """Go through the epochs from `at`, which is kept up to date."""
         network, schedule, batch_size = self.network, self.schedule, self._batch_size(shape)
         steps = math.ceil(schedule.epoch_size / batch_size)
-        # Tiles are few to a pool, which is therefore refilled as soon as they have been seen.
-        per_fill, is_tiled = steps, isinstance(network, Classifier | Segmenter)
-        if is_tiled and not pool.is_whole:
-            per_fill = max(1, len(pool.values) * (pool.core.size // side**2 if network.dense else 1) // batch_size)
+        is_tiled = isinstance(network, Classifier | Segmenter)
+        per_fill = steps if pool.is_whole else max(1, self._samples_in(pool, side) // batch_size)
+        per_fill = per_fill if is_tiled else min(per_fill, steps)
         norm_steps = max(8, min(steps // 4, 50) if is_tiled else NORM_PIXELS // (batch_size * side**2))
         step = Step(network, schedule, self.counts, pool, shape, batch_size, self.team)
         end, seed, total = schedule.epochs * steps, torch.initial_seed(), torch.zeros((), device=self.device)
@@ -139,6 +138,12 @@ class Trainer:
         if at.tensors["best"]:
             network.load_state_dict(at.tensors["best"])
         return at.curves
+
+    def _samples_in(self, pool: Pool, side: int) -> int:
+        """How many it takes to see what a pool holds, after which it is refilled."""
+        if self.network.dense:
+            return len(pool.values) * max(1, pool.core.size // side**2)
+        return len(pool.values) if isinstance(self.network, Classifier) else round(sum(self.counts) * pool.share)
 
     def _batch_size(self, shape: tuple[int, int]) -> int:
         least = 1 if self.network.dense and shape != (1, 1) else 2  # for BatchNorm
