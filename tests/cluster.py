@@ -48,7 +48,7 @@ NodeName={nodes[1]} NodeHostname={host} NodeAddr={address} Port={ports[2]} CPUs=
 
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-PartitionName=normal Nodes=ALL Default=YES
+PartitionName=normal Nodes=ALL Default=YES GraceTime=60
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
 GPUS = "Name=gpu File=/dev/null Flags=no_gpu_env\nName=gpu File=/dev/zero Flags=no_gpu_env\n"
