@@ -199,6 +199,7 @@ def test_srun_trains_one_model_on_two_nodes(slurm, warm, study):
     (model,) = Path("models").iterdir()
     assert result.stdout == f"0: {model.absolute()}\n"
     assert "2 processes" in result.stderr
+    assert all(line.startswith("0: hsitool train: ") for line in result.stderr.splitlines()), result.stderr
 
 
 COUNT_THREADS = """
