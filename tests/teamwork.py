@@ -29,7 +29,7 @@ def signal_at(step, number=signal.SIGUSR1):
     @contextlib.contextmanager
     def track(description, total):
         def advance(amount):
-            if description == "training":
+            if description.endswith("training"):
                 steps.append(next(counter))
                 if steps[-1] == step:
                     os.kill(os.getpid(), number)

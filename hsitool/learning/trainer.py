@@ -109,7 +109,7 @@ class Trainer:
 
         batches = None
         with (
-            progress.track("training", end - at.steps) as advance,
+            progress.track("the rest of training" if at.steps else "training", end - at.steps) as advance,
             reusing_memory(),
             pool.reading_ahead(turn()),
             checkpoints.saving(partial(self._snapshot, at, step, total)) as pause,
