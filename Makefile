@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test man bench accuracy comparison
+.PHONY: install demo test man bench gpu-check accuracy comparison
 
 install: .venv/installed
 
@@ -30,6 +30,11 @@ bench: install
 	$(BIN)/python -m tests.benchmarks.filters
 	$(BIN)/python -m tests.benchmarks.networks
 	for part in tiles wavelets slides photos rules; do $(BIN)/python -m tests.benchmarks.$$part || exit; done
+
+gpu-check: install
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"gpu-check needs a CUDA device, and torch {torch.__version__} finds none.")'
+	$(BIN)/pytest -k cuda
+	$(BIN)/python -m tests.benchmarks.gpu
 
 accuracy: install
 	$(BIN)/python -m tests.benchmarks.accuracy test

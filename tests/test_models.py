@@ -21,10 +21,9 @@ from tests.scenes import ROOT, array, attributes, scene, shell, write_envi, writ
 
 PATCH_MODELS = [name for name, entry in REGISTRY.items() if "center" in entry.targets]
 every_model = pytest.mark.parametrize("model", PATCH_MODELS)
-every_device = pytest.mark.parametrize(
-    "device",
-    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))],
-)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+HALF_TOLERANCE = 1e-2  # of a probability, where a GPU predicts in float16
 
 
 def fitting(model, size):
@@ -66,7 +65,8 @@ def test_it_learns_despite_invalid_values_and_predicts_as_its_plain_forward(mode
         expected = plain_probabilities(trained, other)
         ids = np.array([1, 10, 14])[expected.argmax(0)]
         expected[:, 1, 1], ids[1, 1] = np.nan, attributes(prediction)["no_data"]
-        np.testing.assert_allclose(array(prediction), expected, atol=1e-4)
+        is_half = device == "cuda" and getattr(REGISTRY[model].build, "takes_float16", False)
+        np.testing.assert_allclose(array(prediction), expected, atol=HALF_TOLERANCE if is_half else 1e-4)
         np.testing.assert_array_equal(array(prediction, "labels/classes/0"), ids)
 
 

@@ -1,5 +1,6 @@
 """Running a patch network so that what neighbouring patches share is computed once. The answers are the same."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -7,13 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from hsitool.algorithms.windows import Window, even_step, tiles
+from hsitool.learning.budget import CPU_PIXELS, Budget
 from hsitool.models.network import Local, PatchNetwork
 from hsitool.threads import threaded
 
 T = TypeVar("T")
 
-# By whether it is a CPU, whose pieces must stay in its cache: the side of a piece of trunk, and the pixels in a batch.
-PIECE_SIDE, BATCH_PIXELS = {True: 24, False: 192}, {True: 3_200, False: 200_000}
+BATCH_PIXELS = {
+    True: CPU_PIXELS,
+    False: 200_000,
+}  # by whether it is a CPU, for batches that are put together on the host
+PIECE_SHARE = 0.18  # a piece of trunk against a batch, since a trunk's pixels hold whole spectra in each channel
+# Two logits are too close for float16 within this part of the largest. Such pixels are done again, so many at a time.
+DOUBT, DOUBTFUL_BATCH = 2**-8, 256
 
 
 def take(x: Tensor, index: Tensor) -> Tensor:
@@ -32,10 +39,19 @@ def _square(x: Tensor, side: int) -> Tensor:
 
 
 class Engine:
-    """Classifies every pixel of a padded block, without gradients."""
+    """Classifies every pixel of a padded block, without gradients. With `half`, in float16 where that is safe."""
 
-    def __init__(self, network: PatchNetwork, bands: int, device: torch.device) -> None:
-        network, self._on_cpu = network.accelerated(), device.type == "cpu"
+    def __init__(
+        self,
+        network: PatchNetwork,
+        bands: int,
+        device: torch.device,
+        budget: Budget | None = None,
+        *,
+        half: bool = False,
+    ) -> None:
+        self._network = network = network.accelerated()
+        self._budget, self._half = budget or Budget(device), half
         self._side, self._tokens = 2 * network.reach + 1, network.tokens
         self._layers, patch = [], torch.zeros(1, bands, self._side, self._side, device=device)
         for layer in (network.scale, *network.trunk):
@@ -50,8 +66,30 @@ class Engine:
 
     def __call__(self, x: Tensor) -> Tensor:
         """From (band, y, x) with the whole margin to (class, y, x) logits without it."""
-        x = x[None]
-        for layer, channels, shrink in self._layers:
+        scaled = self._in_pieces(self._layers[0][0], x[None], *self._layers[0][1:])
+        if not self._half:
+            return self._logits(scaled)
+        with torch.autocast(x.device.type, torch.float16):
+            logits = self._logits(scaled)
+        return self._settled(logits, scaled)
+
+    def _settled(self, logits: Tensor, scaled: Tensor) -> Tensor:
+        """With float32's logits for the pixels that overflowed, or whose class the rounding may have changed."""
+        rows, side = logits.flatten(1).T, 2 * self._network.reach + 1
+        best = rows.topk(min(2, len(logits))).values
+        is_clear = best[:, 0] - best[:, -1] > DOUBT * rows.abs().amax(1).clamp(min=1)  # never, with inf or NaN
+        doubtful, corners = (~is_clear).nonzero()[:, 0], self._corners(scaled, side).reshape(-1, 1, 1)
+        step = max(1, min(DOUBTFUL_BATCH, self._budget.pixels // side**2))
+        for start in range(0, len(doubtful), step):
+            chosen = doubtful[start : start + step]
+            # Filled up with repeats, since cuDNN plans anew for each size.
+            batch = chosen[torch.arange(step, device=chosen.device) % len(chosen)]
+            patches = take(scaled, corners[batch] + _square(scaled, side))
+            rows[chosen] = self._network.head(self._network.trunk(patches))[: len(chosen)]
+        return rows.T.unflatten(1, logits.shape[1:])
+
+    def _logits(self, x: Tensor) -> Tensor:
+        for layer, channels, shrink in self._layers[1:]:
             x = self._in_pieces(layer, x, channels, shrink)
         corners, offsets = self._corners(x, self._side), _square(x, self._side)
         if self._local:
@@ -70,7 +108,7 @@ class Engine:
 
     def _each(self, work: Callable[[T], None], items: Iterable[T]) -> None:
         work = torch.inference_mode()(work)
-        for _ in threaded(work, items) if self._on_cpu else map(work, items):
+        for _ in threaded(work, items) if self._budget.on_cpu else map(work, items):
             pass
 
     def _in_pieces(self, layer: nn.Module, x: Tensor, channels: int, shrink: int) -> Tensor:
@@ -81,15 +119,13 @@ class Engine:
             piece = x[..., window.top : window.bottom + shrink, window.left : window.right + shrink]
             out[..., *window.slices] = layer(piece.contiguous(memory_format=torch.channels_last))
 
-        side = PIECE_SIDE[self._on_cpu] * (1 if shrink < 8 and layer is not self._layers[0][0] else 2)
+        side = round(math.sqrt(PIECE_SHARE * self._budget.pixels))
+        side *= 1 if shrink < 8 and layer is not self._layers[0][0] else 2
         self._each(work, tiles(out.shape, (even_step(height, side), even_step(width, side))))
         return out
 
     def _by_window(self, layers: nn.Module, x: Tensor, corners: Tensor, offsets: Tensor) -> Tensor:
-        corners, step = (
-            corners.reshape(-1, 1, 1),
-            max(1, BATCH_PIXELS[self._on_cpu] // max(offsets.numel(), self._tokens)),
-        )
+        corners, step = corners.reshape(-1, 1, 1), max(1, self._budget.pixels // max(offsets.numel(), self._tokens))
         first = layers(take(x, corners[:1] + offsets))
         out = x.new_empty(len(corners), *first.shape[2:], first.shape[1]).movedim(-1, 1)
 

@@ -13,6 +13,8 @@ from hsitool.models.winograd import Conv3x3
 class HybridSN(PatchNetwork):
     """3-D and then 2-D convolutions over principal components."""
 
+    takes_float16 = True
+
     def __init__(self, bands: int, classes: int, size: int, *, components: int = 30) -> None:
         scale, relu = Components(bands, components, least=13), nn.ReLU(inplace=True)
         trunk = [

@@ -31,6 +31,8 @@ PAPER = Schedule(
 class InceptionFSCA(PatchNetwork):
     """The bile-duct paper's patch classifier, with Fourier channel attention."""
 
+    takes_float16 = True
+
     def __init__(
         self,
         bands: int,

@@ -27,6 +27,7 @@ class Network(nn.Module):
     # What else it takes to build it again. It is saved with the model, and given back as the argument `blueprint`.
     blueprint: dict[str, Any] | None = None
     scale: nn.Module
+    _is_accelerated = False
 
     @staticmethod
     def files(options: dict[str, Any]) -> list[Path]:
@@ -59,8 +60,11 @@ class Network(nn.Module):
 
     def accelerated(self) -> Self:
         """The same function as the forward in eval mode, by a faster route."""
+        if self._is_accelerated:
+            return self
         fast = copy.deepcopy(self).requires_grad_(False)
         fuse(fast)
+        fast._is_accelerated = True
         return fast
 
     @property
@@ -113,6 +117,7 @@ class PatchNetwork(Network):
     """
 
     tokens = 1  # how many the head makes of a patch, if that and not its pixels sets the memory that it takes
+    takes_float16 = False  # a GPU may predict with its trunk and head in half precision
 
     def __init__(self, size: int, scale: nn.Module, trunk: Iterable[nn.Module], head: Iterable[nn.Module]) -> None:
         super().__init__()

@@ -20,6 +20,8 @@ KERNELS = (7, 5, 3, 1)
 class S3AT(PatchNetwork):
     """The spatial-spectral self-attention transformer."""
 
+    takes_float16 = True
+
     def __init__(
         self,
         bands: int,

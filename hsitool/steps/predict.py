@@ -26,9 +26,10 @@ from hsitool.steps.rewrite import check_complete
 from hsitool.steps.tiling import check_grid
 from hsitool.stores.cube import Cube
 from hsitool.stores.model import ModelStore
-from hsitool.stores.outputs import Recipe, Where, digest, make
+from hsitool.stores.outputs import Recipe, Where, digest, make_resumably
 from hsitool.stores.patches import Member, PatchSet
 from hsitool.stores.prediction import Prediction, class_codes, scored_points
+from hsitool.stores.shelf import Shelf
 from hsitool.stores.slide import Slide
 from hsitool.stores.stack import Stack, write_pictures
 from hsitool.stores.store import PathLike, link, peek
@@ -162,18 +163,16 @@ def _predict(
     options = {"threshold": ensemble.threshold} | ({"stride": stride} if ensemble.classifies_tiles else {})
     recipe = Recipe("predict", 3, [cube, *ensemble.members], options, given | {"as_is": as_is})
 
-    def build(folder: Path) -> None:
+    def build(folder: Path, shelf: Shelf) -> None:
         if ensemble.threshold is not None:
             positive = ensemble.classes[1]
             log.info(f"--threshold is on class {positive} {ensemble.class_names.get(positive, '')}".strip())
         if isinstance(cube, Slide):
             cube.check_tissue()
         known = cube.fingerprinted() if ensemble.classifies_tiles or isinstance(cube, Stack) else cube
-        painter = Painter(ensemble, folder, chosen_device)
         with running_on(chosen_device, "Free it, or use --device cpu."), exact_float32():
-            canvas, known = (
-                (painter.tiles(known, stride), known) if ensemble.classifies_tiles else painter.pixels(known)
-            )
+            painter = Painter(ensemble, known, folder, shelf, chosen_device)
+            canvas, known = (painter.tiles(stride), known) if ensemble.classifies_tiles else painter.pixels()
         step = stride or (1 if isinstance(known, Stack) else max(known.shape[1:]))
         if isinstance(known, Stack):
             write_pictures(folder, known.pictures)
@@ -206,7 +205,7 @@ def _predict(
         attributes |= {"class_names": ensemble.class_names, "zero": ensemble.zero}
         recipe.seal(folder, Prediction.kind, attributes, ome)
 
-    return make(recipe, cube.facts.name, build, **where)
+    return make_resumably(recipe, cube.facts.name, build, **where)
 
 
 def _stride(ensemble: Ensemble, cube: Cube, given: int | None, origin: Origin) -> int | None:

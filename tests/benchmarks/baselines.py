@@ -34,6 +34,15 @@ def predict_by_patch(network, cube, size, batch_size=256, device="cpu"):
     return torch.cat(found).T.reshape(-1, *cube.shape[1:]).cpu().numpy()
 
 
+def predict_by_loader(network, patches, batch_size, device="cpu"):
+    """(n, class) probabilities of patches that are already cut and in memory."""
+    import torch
+
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(patches), batch_size)
+    with torch.inference_mode():
+        return torch.cat([network(x.to(device)).softmax(1) for [x] in loader]).cpu()
+
+
 def train_by_patch(network, patches, labels, epochs, device="cpu"):
     """The paper's recipe, over patches that are already cut and in memory."""
     import torch

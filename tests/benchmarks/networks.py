@@ -12,6 +12,7 @@ import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,53 +42,80 @@ def timed(work, *arguments, **options):
     return work(*arguments, **options), time.perf_counter() - start
 
 
-def prepare(name, bands, shape, folder):
+def noisy_cube(bands, shape, folder, noise=0.0):
     values, labels = scene(0, shape, bands, ids=range(1, 17))
-    cube = hsitool.import_cube(write_scene(folder / f"x{bands}", values, labels), out_dir=folder)
-    options = {"split": "random", "fractions": "90,0,10", "max_per_class": PATCHES // 16}
-    return values, cube, hsitool.patchify(cube, size=REGISTRY[name].size, out_dir=folder, **options)
+    if noise:
+        values += noise * np.random.default_rng(1).standard_normal(values.shape, "f4")
+    return values, hsitool.import_cube(write_scene(folder / f"x{bands}-{shape[0]}", values, labels), out_dir=folder)
 
 
-def scaled(ours, values):
-    """The cube, padded and scaled at one go."""
+def patch_set(name, cube, count, folder):
+    options = {"split": "random", "fractions": "90,0,10", "max_per_class": count // 16}
+    return hsitool.patchify(cube, size=REGISTRY[name].size, out_dir=folder, **options)
+
+
+def prepare(name, bands, shape, folder):
+    values, cube = noisy_cube(bands, shape, folder)
+    return values, cube, patch_set(name, cube, PATCHES, folder)
+
+
+def paper_side(name, model, values, device):
+    """The paper's network with the model's weights, and a (y, x, band, side, side) view of the patches it takes."""
+    ours, size = hsitool.load_model(model), REGISTRY[name].size
     padded = np.pad(values, ((0, 0), *[(ours.reach,) * 2] * 2))
-    return ours.scale(torch.from_numpy(padded)[None])[0].contiguous().numpy()
+    if name == "inception-fsca":  # it scales them itself
+        paper = baselines.inception_like(ours)
+    else:
+        paper = baselines.paper_like(name, ours, len(values))
+        padded = ours.scale(torch.from_numpy(padded)[None])[0].contiguous().numpy()
+    return paper.to(device), np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2)).transpose(
+        1, 2, 0, 3, 4
+    )
+
+
+def corner(name, model, values, shape, device):
+    """Likewise, with the patches of the top left corner cut."""
+    size = REGISTRY[name].size
+    paper, windows = paper_side(name, model, values[:, : shape[0] + size, : shape[1] + size], device)
+    return paper, torch.from_numpy(windows[: shape[0], : shape[1]].copy()).flatten(0, 1)
 
 
 def train_loop(name, model, cube, patches, epochs, device):
-    schedule, size, values = REGISTRY[name].schedule, REGISTRY[name].size, array(cube)
-    ours, chosen = hsitool.load_model(model), array(patches, "split") == 1
-    windows = np.lib.stride_tricks.sliding_window_view(scaled(ours, values), (size, size), (1, 2))
-    x = torch.from_numpy(windows[:, array(patches, "y")[chosen], array(patches, "x")[chosen]].swapaxes(0, 1).copy())
+    schedule, chosen = REGISTRY[name].schedule, array(patches, "split") == 1
+    paper, windows = paper_side(name, model, array(cube), device)
+    x = torch.from_numpy(np.ascontiguousarray(windows[array(patches, "y")[chosen], array(patches, "x")[chosen]]))
     y = torch.from_numpy(array(patches, "label")[chosen] - 1).long()
-    paper = baselines.paper_like(name, ours, len(values)).to(device)
     optimizer = (torch.optim.RMSprop if name == "ssrn" else torch.optim.Adam)(paper.parameters(), schedule.lr)
-    baselines.train_plainly(paper, x[:16], y[:16], 1, 16, optimizer, device)
-    return len(x) * epochs, timed(baselines.train_plainly, paper, x, y, epochs, schedule.batch_size, optimizer, device)[
-        1
-    ]
+    if name == "inception-fsca":
+        loop = partial(baselines.train_by_patch, paper, device=device)
+    else:
+        loop = partial(
+            baselines.train_plainly, paper, batch_size=schedule.batch_size, optimizer=optimizer, device=device
+        )
+    loop(x[:16], y[:16], 1)
+    return len(x) * epochs, timed(loop, x, y, epochs)[1]
 
 
-def train(name, cube, patches, device, folder):
-    epochs, options = EPOCHS.get(name, 1), {"model": name, "device": device, "out_dir": folder}
+def training_rates(name, cube, patches, epochs, device, folder):
+    """The model, and the patches a second of hsitool and of the loop."""
+    options = {"model": name, "device": device, "out_dir": folder}
     hsitool.train(patches, epochs=1, epoch_size=16, **options)
-    model, seconds = timed(hsitool.train, patches, epochs=epochs, **options)
+    model, seconds = timed(hsitool.train, patches, epochs=epochs, epoch_size="all", **options)
     # In a process of its own, as a user would run it. Ours has tuned this one's allocator.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         count, theirs = pool.submit(train_loop, name, model, cube, patches, epochs, device).result()
-    return model, f"{count / seconds:7.0f} patches/s | loop {count / theirs:6.0f} | {theirs / seconds:.2f}×"
+    return model, count / seconds, count / theirs
+
+
+def train(name, cube, patches, device, folder):
+    model, ours, theirs = training_rates(name, cube, patches, EPOCHS.get(name, 1), device, folder)
+    return model, f"{ours:7.0f} patches/s | loop {theirs:6.0f} | {ours / theirs:.2f}×"
 
 
 def compare(name, model, values, prediction, seconds, device):
     """Against the loop over the top left corner of the cube, which takes it a few seconds."""
-    ours, size = hsitool.load_model(model), REGISTRY[name].size
-    paper, side = (
-        baselines.paper_like(name, ours, len(values)).to(device),
-        48 if name in ("ssftt", "densenet-fsca") else 16,
-    )
-    corner = scaled(ours, values[:, : 2 * side + size, : side + size])[:, : 2 * side + size - 1, : side + size - 1]
-    windows = np.lib.stride_tricks.sliding_window_view(corner, (size, size), (1, 2)).transpose(1, 2, 0, 3, 4)
-    x = torch.from_numpy(windows.reshape(-1, len(corner), size, size).copy())
+    side = 48 if name in ("ssftt", "densenet-fsca") else 16
+    paper, x = corner(name, model, values, (2 * side, side), device)
 
     @torch.inference_mode()
     def loop(x, batch_size):
