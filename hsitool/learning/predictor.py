@@ -19,6 +19,7 @@ from hsitool.stores.images import block_shape
 from hsitool.threads import MOST_THREADS
 
 BLENDED_SIDE = 512  # of the tiles that are blended, unless the network was trained on larger ones
+STRIP_ROWS = 64  # a GPU waits for the reading, and blocks of the full width are read twice as fast as square ones
 PART_BATCHES = 8  # a GPU takes a block in parts of at most the pixels of this many batches
 
 
@@ -52,6 +53,8 @@ class Predictor:
             side = min(4 * self.margin, max(self.margin, math.isqrt((64 << 20) // shape[0]) - 2 * self.margin), 2048)
             return even_step(shape[1], max(side, 512)), even_step(shape[2], max(side, 512))
         channels = max(shape[0], 64)
+        if not self._budget.on_cpu and channels * STRIP_ROWS * shape[2] <= 6 << 20:
+            return block_shape((channels, *shape[1:]), rows=STRIP_ROWS, values=6 << 20)
         if self._network.dense or not self._budget.on_cpu:
             return block_shape((channels, *shape[1:]), rows=256, values=6 << 20)
         return block_shape((channels, *shape[1:]), rows=112, values=min(channels << 14, 6 << 20))

@@ -131,21 +131,20 @@ class Painter:
     def _slide(self, classify: Classify, block: tuple[int, int]) -> Canvas:
         slide, canvas = self._cube, self._canvas(self._cube.shape)
 
-        def with_tissue(windows: Sequence[Window]) -> list[Window]:
-            return [window for window in windows if slide.tissue_at(*grid.pixels(window)).any()]
-
         def flat(window: Window) -> np.ndarray:
-            found = np.where(slide.tissue_at(*grid.pixels(window)), classify(slide, window), np.nan)
+            found = np.where(tissue[window], classify(slide, window), np.nan)
             return found.reshape(len(found), -1)
 
         def piece(windows: Sequence[Window]) -> np.ndarray:
             return np.concatenate(list(threaded(flat, windows)), 1)
 
-        regions = with_tissue(canvas.blocks)
+        regions = [one for one in canvas.blocks if slide.tissue_at(*grid.pixels(one)).any()]
         with progress.track(slide.facts.name, len(regions)) as advance:
             for region in regions:
                 found = self._blank(region.shape)
-                windows = with_tissue([one.moved(region.top, region.left) for one in tiles(region.shape, block)])
+                windows = [one.moved(region.top, region.left) for one in tiles(region.shape, block)]
+                tissue = {one: slide.tissue_at(*grid.pixels(one)) for one in windows}
+                windows = [one for one in windows if tissue[one].any()]
                 for start in range(0, len(windows), PIECE_BLOCKS):
                     some = windows[start : start + PIECE_BLOCKS]
                     rest = self._pieces.recall(some, partial(piece, some))
