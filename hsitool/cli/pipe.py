@@ -1,20 +1,26 @@
 """The pipe: paths on stdin and stdout, `!` for a failure, and exit codes."""
 
+import errno
 import functools
 import os
 import signal
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from hsitool.allocation import Part
 from hsitool.cli import messages
-from hsitool.errors import HsiError, Incomplete, UsageError
+from hsitool.errors import NO_ROOM, HsiError, Incomplete, UsageError
 from hsitool.progress import log
+from hsitool.stopping import interrupt_on_signals
+from hsitool.workers import in_processes
 
 if TYPE_CHECKING:
     from hsitool.formats.sources import Source
@@ -28,6 +34,7 @@ class _Stage:
     prints_paths: bool = False
     has_printed: bool = False
     has_failed: bool = False
+    is_divided: bool = False  # it works on a part of the study
 
 
 _stage = _Stage()
@@ -41,17 +48,22 @@ def stage(command: Callable[..., None], *, prints_paths: bool) -> Callable[..., 
         global _stage
         _stage = _Stage(command.__name__.rstrip("_"), prints_paths)
         messages.install(f"hsitool {_stage.name}")
-        signal.signal(signal.SIGTERM, _terminate)
+        interrupt_on_signals()
         try:
             with _carrying_on():
                 command(**arguments)
+            _mark_if_divided()
             sys.stdout.flush()
         except UsageError as error:
             _fail(str(error), tell_next=_stage.has_printed)
             raise typer.Exit(2) from None
-        except BrokenPipeError:
+        except OSError as error:  # of stdout, since any other has been reported
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-            _fail("stopped, since the next command has closed the pipe. Finished outputs are kept.")
+            is_closed = isinstance(error, BrokenPipeError)
+            why = (
+                "the next command has closed the pipe" if is_closed else f"stdout cannot be written ({error.strerror})"
+            )
+            _fail(f"stopped, since {why}. Finished outputs are kept.")
         except KeyboardInterrupt as interrupt:
             _fail("interrupted. Finished outputs are kept: run the same command to go on.")
             raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
@@ -63,18 +75,16 @@ def stage(command: Callable[..., None], *, prints_paths: bool) -> Callable[..., 
     return run
 
 
-def _terminate(number: int, frame: object) -> None:
-    raise KeyboardInterrupt(number)
-
-
 @contextmanager
 def _carrying_on(place: str | None = None) -> Iterator[None]:
     """Report bad input, and go on."""
     try:
         yield
-    except (UsageError, BrokenPipeError):
+    except UsageError:
         raise
     except (HsiError, OSError, MemoryError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.EPIPE, *NO_ROOM) and not error.filename:
+            raise  # an output's own error would name it
         if isinstance(error, Incomplete) and _stage.prints_paths:
             emit(error.path)
         text = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
@@ -87,15 +97,45 @@ def _fail(text: str, *, tell_next: bool = True) -> None:
     log.error(text)
     _stage.has_failed = True
     if tell_next and _stage.prints_paths:
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             # A terminal has the message already.
             _print(f"! hsitool {_stage.name} failed" + ("" if sys.stdout.isatty() else f": {' '.join(text.split())}"))
 
 
 def _print(line: str) -> None:
+    _mark_if_divided()
     sys.stdout.buffer.write(os.fsencode(line) + b"\n")
     sys.stdout.buffer.flush()
     _stage.has_printed = True
+
+
+def _mark_if_divided() -> None:
+    """A later stage must neither divide a part again, nor take an empty part for a failure.
+
+    Stdout carries only paths, so it is told by a permission bit of the pipe itself, set before the first line or the
+    clean end of this stage.
+    """
+    with suppress(OSError):
+        if _stage.is_divided and str(Path("/proc/self/fd/1").readlink()).startswith("pipe:"):
+            os.fchmod(1, os.fstat(1).st_mode | stat.S_ISVTX)
+
+
+def _is_divided() -> bool:
+    mode = os.fstat(0).st_mode
+    return stat.S_ISFIFO(mode) and bool(mode & stat.S_ISVTX)
+
+
+def hush() -> None:
+    """For a process whose team has another to speak for it. It still says its errors."""
+    messages.install(f"hsitool {_stage.name}", bars=False)
+    log.setLevel("ERROR")
+    _stage.prints_paths = False
+
+
+def take_part(text: str | None) -> Part:
+    part = Part.parse(text)
+    _stage.is_divided = part.parts > 1
+    return part
 
 
 def emit(path: object) -> None:
@@ -103,7 +143,7 @@ def emit(path: object) -> None:
     _print(f"./{text}" if text.startswith(("!", "-")) else text)
 
 
-def _lines(arguments: list[str] | None) -> Iterator[str]:
+def _lines(arguments: list[str] | None, *, takes_part: bool = False) -> Iterator[str]:
     """The arguments, with stdin's lines, as they come, in place of a `-` or of none."""
     for argument in arguments or ["-"]:
         if argument != "-":
@@ -111,8 +151,12 @@ def _lines(arguments: list[str] | None) -> Iterator[str]:
             continue
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("there is no input. Name one, or pipe paths in; see --help.")
-        lines = filter(str.strip, (os.fsdecode(line).rstrip("\r\n") for line in sys.stdin.buffer))
+        # Not sys.stdin's own buffer, whose lock Python needs as it exits: a thread may still be waiting here.
+        stdin = os.fdopen(sys.stdin.fileno(), "rb", closefd=False)
+        lines = filter(str.strip, (os.fsdecode(line).rstrip("\r\n") for line in stdin))
         if (first := next(lines, None)) is None:
+            if takes_part and _is_divided():
+                return
             raise HsiError("stdin is empty: the command before this one failed, was killed or found nothing.")
         yield first
         yield from lines
@@ -135,23 +179,37 @@ def gather(arguments: list[str] | None) -> list[str]:
 
 
 def each(
-    arguments: list[str] | None, expand: Callable[[str], Iterable[tuple[str | None, Job]]], output: Path | None = None
+    arguments: list[str] | None,
+    expand: Callable[[str], Iterable[tuple[str | None, Job]]],
+    output: Path | None,
+    part: str | None,
+    jobs: int,
 ) -> None:
     """Run the jobs that each input expands to, and print what they return. One that fails does not stop the others."""
+    ours, lines = take_part(part), _lines(arguments, takes_part=True)
+    lines = chain(list(islice(lines, 1)), lines)
+    if arguments in (None, [], ["-"]) and _is_divided():
+        ours, _stage.is_divided = Part(), True
+    if ours.parts > 1:  # `find` and `parallel` need not give each task the same order
+        lines = iter(sorted(lines))
 
-    def jobs() -> Iterator[tuple[str | None, Job]]:
-        for line in _lines(arguments):
+    def expanded() -> Iterator[tuple[str | None, Job]]:
+        for line in lines:
             if not _pass_on_failure(line):
                 with _carrying_on():
                     yield from expand(line)
 
-    pending = list(jobs()) if output else jobs()
-    if isinstance(pending, list) and len(pending) > 1:
+    is_known = output or (jobs > 1 and arguments and "-" not in arguments)
+    pending = list(ours.of(expanded())) if is_known else ours.of(expanded())
+    if output and isinstance(pending, list) and len(pending) > 1:
         raise UsageError(f"-o names one output, but there are {len(pending)}. Use --out-dir.")
-    for place, job in pending:
-        with _carrying_on(place):
-            if result := job():
-                emit(result)
+    with closing(in_processes(pending, jobs)) as outcomes:
+        for place, outcome in outcomes:
+            with _carrying_on(place):
+                if result := outcome():
+                    emit(result)
+    if ours.parts > 1 and not _stage.has_printed:
+        log.info(f"part {ours.number} of {ours.parts} has nothing to do")
 
 
 def source_jobs(path: str, work: Callable[["Source"], object], **reading: Any) -> list[tuple[str | None, Job]]:
@@ -173,6 +231,11 @@ def check_is_model(path: str) -> None:
 
 
 def each_source(
-    arguments: list[str] | None, work: Callable[["Source"], object], output: Path | None, **reading: Any
+    arguments: list[str] | None,
+    work: Callable[["Source"], object],
+    output: Path | None = None,
+    part: str | None = None,
+    jobs: int = 1,
+    **reading: Any,
 ) -> None:
-    each(arguments, lambda path: source_jobs(path, work, **reading), output)
+    each(arguments, lambda path: source_jobs(path, work, **reading), output, part, jobs)
