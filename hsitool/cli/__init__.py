@@ -9,6 +9,7 @@ import typer
 
 from hsitool import __version__
 from hsitool.cli import (
+    clean,
     correct,
     denoise,
     evaluate,
@@ -57,6 +58,7 @@ for _command in (
     _prints_paths = _command not in (evaluate.evaluate, mine_rules.mine_rules, info.info, models.models)
     _command.__name__ = _command.__name__.rstrip("_").replace("_", "-")  # as it is typed, and so named in messages
     app.command(_command.__name__)(pipe.stage(_command, prints_paths=_prints_paths))
+app.command(cls=clean.Command)(pipe.stage(clean.clean, prints_paths=False))  # a `!` must never reach `xargs rm`
 
 
 def main() -> None:
