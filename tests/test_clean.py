@@ -64,8 +64,8 @@ def imported(name="scan", seed=0):
     return hsitool.import_cube(write_envi(f"{name}.hdr", scene(seed)[0]), out_dir="out")
 
 
-def command(*arguments, stdin=""):
-    return CliRunner().invoke(app, ["clean", *map(str, arguments)], input=stdin)
+def command(*arguments):
+    return CliRunner().invoke(app, ["clean", *map(str, arguments)])
 
 
 @pytest.fixture(autouse=True)
@@ -224,8 +224,9 @@ def test_a_need_that_cannot_be_read_stops_everything(out, damage):
         ("KEPT --keep scan.hdr --yes", "", 2),
         ("out --keep KEPT missing.zarr --yes", "", 1),
         ("out --keep KEPT unregistered --yes", "", 1),
-        ("out --keep KEPT - --yes", "", 1),
-        ("out --keep - --yes", "KEPT\n! hsitool train failed\n", 1),
+        ("out --keep KEPT - --yes", "true", 1),
+        ("out --keep - --yes", "printf 'KEPT\\n! hsitool train failed\\n'", 1),
+        ("out --keep - --yes", "hsitool import scan.hdr other.hdr --part 1/2 --out-dir out", 2),
     ],
 )
 def test_doubtful_commands_remove_nothing(words, stdin, code):
@@ -233,8 +234,13 @@ def test_doubtful_commands_remove_nothing(words, stdin, code):
     imported("other", 1)
     hsitool.import_cube("other.hdr")
     before = files()
-    result = command(*words.replace("KEPT", str(kept)).split(), stdin=stdin.replace("KEPT", str(kept)))
-    assert (result.exit_code, result.stdout) == (code, "") and isinstance(result.exception, SystemExit)
+    words = words.replace("KEPT", str(kept))
+    if stdin:
+        result = shell(f"{stdin.replace('KEPT', str(kept))} | hsitool clean {words}")
+        assert (result.returncode, result.stdout) == (code, "")
+    else:
+        result = command(*words.split())
+        assert (result.exit_code, result.stdout) == (code, "") and isinstance(result.exception, SystemExit)
     assert files() == before
 
 
