@@ -100,7 +100,7 @@ class Rank(NamedTuple):
     @classmethod
     def find(cls) -> Self:
         if "WORLD_SIZE" in os.environ:
-            return cls(_number("RANK"), _number("WORLD_SIZE", 1))
+            return cls(_number("RANK"), count) if (count := _number("WORLD_SIZE")) > 1 else cls()
         # A batch script knows its job's tasks too, and a shell on `srun --pty` runs in only one of its step's.
         if (count := _number("SLURM_STEP_NUM_TASKS")) < 2 or "SLURM_PTY_PORT" in os.environ:
             return cls()

@@ -2,8 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
@@ -28,13 +29,22 @@ def held_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    heeded = [number for number in SIGNALS if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
-    before = {number: signal.signal(number, hold) for number in heeded}
     try:
-        yield received
+        with handled(hold):
+            yield received
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
         if received:
             signal.raise_signal(received[0])
+
+
+@contextmanager
+def handled(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
+    """Those that are ignored stay so. Outside the main thread, nothing changes."""
+    is_main = threading.current_thread() is threading.main_thread()
+    heeded = [number for number in SIGNALS if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    before = {number: signal.signal(number, handler) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

@@ -37,10 +37,14 @@ def in_processes(jobs: Iterable[tuple[K, Callable[[], R]]], count: int) -> Gener
 
     context = multiprocessing.get_context("spawn")  # zarrs and CUDA hang in a forked child
     theirs, lifeline = context.Pipe(duplex=False)
+    # Children inherit what is blocked: multiprocessing's own helper for good, and a worker until it has its handler.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     arguments = theirs, context.Value("i", 0), max(1, cores() // count), prepare
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     started = SimpleQueue[tuple[K, "Future[R]"] | BaseException | None]()
 
     def submit() -> None:  # in a thread, since the next job may be long in coming down the pipe
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         try:
             for key, job in jobs:
                 started.put((key, pool.submit(_run, job)))
@@ -66,6 +70,7 @@ def in_processes(jobs: Iterable[tuple[K, Callable[[], R]]], count: int) -> Gener
 def _start(lifeline: Any, counter: Any, threads: int, first: Callable[[], None] | None) -> None:
     for number in SIGNALS:
         signal.signal(number, _stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     with counter.get_lock():
         os.environ.update(HSITOOL_THREADS=str(threads), LOCAL_RANK=str(counter.value), WORLD_SIZE="1")
         counter.value += 1

@@ -4,7 +4,7 @@
 
 A moment is a random time within the command's work, which starts in a fork of this process and so has no start-up to
 hide in. After a kill, whatever has a final name must equal an unbroken run's. After the rerun, everything must, with
-nothing hidden left over. Then one overwrite is killed before each of its changes to the folder in turn.
+nothing hidden left over. Then an overwrite and a `clean` are killed before each of their changes to the folder.
 """
 
 import argparse
@@ -107,10 +107,10 @@ def contents(folder):
     return json.loads(Path("digests").read_text())
 
 
-def check(arguments, expected, folder, **moment):
+def check(arguments, expected, folder, before=None, **moment):
     """What became of one kill."""
     was_killed = run(arguments, folder, **moment)
-    assert contents(folder).items() <= expected.items(), f"{arguments} left a partial output at {moment}"
+    assert contents(folder).items() <= (before or expected).items(), f"{arguments} left a partial output at {moment}"
     has_leftovers = any(folder.rglob(".*"))
     assert not run(arguments, folder)
     resumed = "resuming" in Path("stderr").read_text()
@@ -151,6 +151,13 @@ def main(count, seed):
     while check(arguments, expected, folder, change=change) != "too late":
         change += 1
     print(f"{change} kills of one overwrite")
+
+    for change in itertools.count():
+        shutil.copytree(folder / "out.zarr", folder / "spare.zarr")
+        before = expected | {"spare.zarr": expected["out.zarr"]}
+        if check(["clean", ".", "--keep", "out.zarr", "--yes"], expected, folder, before, change=change) == "too late":
+            break
+    print(f"{change} kills of one clean")
 
 
 if __name__ == "__main__":

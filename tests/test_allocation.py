@@ -40,6 +40,15 @@ def test_parts_cover_a_study_once_however_many_stages_are_given_them():
     assert "stdin is empty" in shell("hsitool denoise --part 1/2").stderr
 
 
+def test_a_part_is_not_taken_for_the_study_nor_given_the_name_of_another():
+    write_study(".", subjects=2)
+    refused = shell("hsitool import scan?.hdr --part 1/2 | hsitool denoise | hsitool patchify")
+    assert refused.returncode == 1 and "one --part" in refused.stderr
+    loop = "for n in 1 2; do hsitool import scan?.hdr --part $n/2; done | hsitool denoise | hsitool patchify"
+    assert len(attributes(shell(loop).stdout.strip())["cubes"]) == 2
+    assert shell("hsitool denoise study.csv --part 1/2 -o same.zarr").returncode == 2
+
+
 @pytest.mark.parametrize(
     ("task", "expected"), [((0, 0, 9, 1, 10), (1, 10)), ((7, 3, 11, 4, 3), (2, 3)), ((5, 5, 5, 1, 1), (1, 1))]
 )
@@ -87,15 +96,16 @@ def test_models_are_trained_and_run_in_processes(trained):
     assert len(predictions) == 4 and {attributes(path)["run"]["architecture"] for path in predictions} == {"svm"}
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGUSR1])
 def test_workers_end_with_their_parent(number):
     for name in "abc":
         write_envi(f"{name}.hdr", scene(shape=(300, 300), bands=12)[0])
     command = ["hsitool", "denoise", "a.hdr", "b.hdr", "c.hdr", "--size", "9", "--jobs", "2"]
-    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(), process_group=0, **pipes) as process:
         while len(list(Path().glob(".*.partial-*/0"))) < 2 and process.poll() is None:
             time.sleep(0.005)
-        process.send_signal(number)
+        (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
         stderr = process.communicate(timeout=60)[1]  # the workers hold these pipes too
     assert b"Traceback" not in stderr and not list(Path().glob("*.zarr*"))
 
@@ -145,5 +155,5 @@ def test_only_the_tasks_of_an_srun_step_are_a_team(variables):
     assert Rank.find().processes == 1
     variables("SLURM_", STEP_NUM_TASKS=4, STEP_NUM_NODES=3, STEP_NODELIST="gpu-[08-09,12],big1", PROCID=3)
     assert Rank.find()[:2] == (3, 4) and Rank.find().address.startswith("tcp://gpu-08:")
-    variables(WORLD_SIZE=1)
-    assert Rank.find().processes == 1
+    variables(WORLD_SIZE=1, RANK=1)
+    assert Rank.find()[:2] == (0, 1)

@@ -226,7 +226,7 @@ def test_a_need_that_cannot_be_read_stops_everything(out, damage):
         ("out --keep KEPT unregistered --yes", "", 1),
         ("out --keep KEPT - --yes", "true", 1),
         ("out --keep - --yes", "printf 'KEPT\\n! hsitool train failed\\n'", 1),
-        ("out --keep - --yes", "hsitool import scan.hdr other.hdr --part 1/2 --out-dir out", 2),
+        ("out --keep - --yes", "hsitool import scan.hdr other.hdr --part 1/2 --out-dir out", 1),
     ],
 )
 def test_doubtful_commands_remove_nothing(words, stdin, code):

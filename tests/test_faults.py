@@ -139,6 +139,12 @@ def test_a_quota_or_a_folder_of_someone_elses_loses_nothing():
     assert files() == before and not list(Path().glob(".*"))
 
 
+def test_a_full_log_stops_nothing():
+    write_envi("x.hdr", scene()[0])
+    result = shell("hsitool denoise x.hdr -o y.zarr && hsitool denoise x.hdr -o y.zarr 2> /dev/full")
+    assert (result.returncode, result.stdout) == (0, "y.zarr\n" * 2)
+
+
 @pytest.mark.parametrize("command", ["denoise", "info"])
 def test_a_full_stdout_is_said(command):
     write_envi("x.hdr", scene()[0])

@@ -8,6 +8,7 @@ set -euo pipefail
 study=${1:?Name the study table}
 shift
 [ -f "$study" ] || { echo "There is no study table $study." >&2; exit 1; }
+[[ " $* " != *" --overwrite "* ]] || { echo "--overwrite would train finished models again at each requeue." >&2; exit 2; }
 export HSITOOL_OUT_DIR=${HSITOOL_OUT_DIR:-work}
 
 run=runs/$(date +%F-%H%M%S)-$$

@@ -69,8 +69,6 @@ def clean(
     if folder is None and len(keep) > 1 and any(peek(path).get("kind") for path in Path(keep[-1]).glob("*.zarr")):
         raise UsageError(f"{keep[-1]} could be the folder to clean, or one to keep. Name the folder before --keep.")
     kept, rows, on_terminal = pipe.gather(keep), [], sys.stdout.isatty()
-    if "-" in keep and pipe._is_divided():
-        raise UsageError("stdin holds one --part of a study, so the others would go. Clean once they have all ended.")
     try:
         for row in cleaning(folder, keep=kept, yes=yes):
             rows.append(row)

@@ -57,7 +57,7 @@ def evaluate(
     from hsitool.reports.evaluate import evaluate
 
     result = evaluate(
-        pipe.gather(predictions),
+        pipe.gather(predictions, allow_missing=allow_missing),
         labels=labels,
         zero=zero,
         var=tuple(var or ()),

@@ -1,11 +1,12 @@
 """Messages and progress, on stderr: bars on a terminal, and sparse plain lines in a log."""
 
 import logging
+import os
 import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 
@@ -30,7 +31,9 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # of a bar, ours or another stage's
         level = "warning: " if record.levelno == logging.WARNING else ""
-        sys.stderr.write(f"{clear}{self._prefix}: {level}{printable(record.getMessage())}\n")
+        line = f"{clear}{self._prefix}: {level}{printable(record.getMessage())}\n"
+        with suppress(OSError):  # a full log is no reason to stop; a buffer would fail again as Python exits
+            os.write(2, line.encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def install(prefix: str, *, bars: bool = True) -> None:

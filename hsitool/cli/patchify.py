@@ -98,7 +98,7 @@ def patchify(
     from hsitool.formats.sources import sources
     from hsitool.steps.patchify import patchify
 
-    paths = pipe.gather(cubes)
+    paths = pipe.gather(cubes, allow_missing=allow_missing)
     patch_set = patchify(
         [source for path in paths for source in sources(path, axes=axes, var=var, subject_from=subject_from)],
         size=size,

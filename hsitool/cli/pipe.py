@@ -4,7 +4,6 @@ import errno
 import functools
 import os
 import signal
-import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from hsitool.allocation import Part
-from hsitool.cli import messages
+from hsitool.cli import marks, messages
 from hsitool.errors import NO_ROOM, HsiError, Incomplete, UsageError
 from hsitool.progress import log
 from hsitool.stopping import interrupt_on_signals
@@ -34,7 +33,7 @@ class _Stage:
     prints_paths: bool = False
     has_printed: bool = False
     has_failed: bool = False
-    is_divided: bool = False  # it works on a part of the study
+    marks: Callable[[], int] = int  # for the next stage
 
 
 _stage = _Stage()
@@ -52,7 +51,7 @@ def stage(command: Callable[..., None], *, prints_paths: bool) -> Callable[..., 
         try:
             with _carrying_on():
                 command(**arguments)
-            _mark_if_divided()
+            marks.send(_stage.marks())
             sys.stdout.flush()
         except UsageError as error:
             _fail(str(error), tell_next=_stage.has_printed)
@@ -103,26 +102,10 @@ def _fail(text: str, *, tell_next: bool = True) -> None:
 
 
 def _print(line: str) -> None:
-    _mark_if_divided()
+    marks.send(_stage.marks())
     sys.stdout.buffer.write(os.fsencode(line) + b"\n")
     sys.stdout.buffer.flush()
     _stage.has_printed = True
-
-
-def _mark_if_divided() -> None:
-    """A later stage must neither divide a part again, nor take an empty part for a failure.
-
-    Stdout carries only paths, so it is told by a permission bit of the pipe itself, set before the first line or the
-    clean end of this stage.
-    """
-    with suppress(OSError):
-        if _stage.is_divided and str(Path("/proc/self/fd/1").readlink()).startswith("pipe:"):
-            os.fchmod(1, os.fstat(1).st_mode | stat.S_ISVTX)
-
-
-def _is_divided() -> bool:
-    mode = os.fstat(0).st_mode
-    return stat.S_ISFIFO(mode) and bool(mode & stat.S_ISVTX)
 
 
 def hush() -> None:
@@ -134,7 +117,7 @@ def hush() -> None:
 
 def take_part(text: str | None) -> Part:
     part = Part.parse(text)
-    _stage.is_divided = part.parts > 1
+    _stage.marks = functools.partial(marks.of, part)
     return part
 
 
@@ -155,7 +138,7 @@ def _lines(arguments: list[str] | None, *, takes_part: bool = False) -> Iterator
         stdin = os.fdopen(sys.stdin.fileno(), "rb", closefd=False)
         lines = filter(str.strip, (os.fsdecode(line).rstrip("\r\n") for line in stdin))
         if (first := next(lines, None)) is None:
-            if takes_part and _is_divided():
+            if takes_part and marks.received():
                 return
             raise HsiError("stdin is empty: the command before this one failed, was killed or found nothing.")
         yield first
@@ -170,11 +153,13 @@ def _pass_on_failure(line: str) -> bool:
     return is_failure
 
 
-def gather(arguments: list[str] | None) -> list[str]:
+def gather(arguments: list[str] | None, *, allow_missing: bool = False) -> list[str]:
     """Every input, for a command that needs them all."""
     lines = list(_lines(arguments))
     if failures := [line for line in lines if _pass_on_failure(line)]:
         raise HsiError(f"the study is not whole, since {failures[0][1:].strip()}")
+    if "-" in (arguments or "-") and marks.stdin_is_a_part() and not allow_missing:
+        raise HsiError("stdin holds one --part of a study. When all parts have ended, run this pipe without --part.")
     return lines
 
 
@@ -188,8 +173,8 @@ def each(
     """Run the jobs that each input expands to, and print what they return. One that fails does not stop the others."""
     ours, lines = take_part(part), _lines(arguments, takes_part=True)
     lines = chain(list(islice(lines, 1)), lines)
-    if arguments in (None, [], ["-"]) and _is_divided():
-        ours, _stage.is_divided = Part(), True
+    if arguments in (None, [], ["-"]) and marks.received():
+        ours, _stage.marks = Part(), marks.received
     if ours.parts > 1:  # `find` and `parallel` need not give each task the same order
         lines = iter(sorted(lines))
 
@@ -199,10 +184,13 @@ def each(
                 with _carrying_on():
                     yield from expand(line)
 
-    is_known = output or (jobs > 1 and arguments and "-" not in arguments)
-    pending = list(ours.of(expanded())) if is_known else ours.of(expanded())
-    if output and isinstance(pending, list) and len(pending) > 1:
-        raise UsageError(f"-o names one output, but there are {len(pending)}. Use --out-dir.")
+    found: Iterable[tuple[str | None, Job]] = expanded()
+    if output:
+        if len(every := list(found)) > 1:
+            raise UsageError(f"-o names one output, but there are {len(every)}. Use --out-dir.")
+        found = every
+    is_known = output or (jobs > 1 and arguments and "-" not in arguments)  # so no more processes start than are needed
+    pending = list(ours.of(found)) if is_known else ours.of(found)
     with closing(in_processes(pending, jobs)) as outcomes:
         for place, outcome in outcomes:
             with _carrying_on(place):

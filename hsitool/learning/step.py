@@ -99,7 +99,7 @@ class Step:
                 self.objective, process_group=team.group(device), find_unused_parameters=True
             )
             warnings.filterwarnings("ignore", "Grad strides do not match")  # of 1×1 kernels, along axes of length 1
-        self._run = self._take if self._parallel else replayed(self._take, device)
+        self._run = replayed(self._take, device) if network.is_replayable and team.size == 1 else self._take
 
     def __call__(self, batch: Tensor, lr: float) -> Tensor:
         """It gives the batch's loss."""

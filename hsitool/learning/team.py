@@ -2,6 +2,7 @@
 
 import atexit
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,11 +13,13 @@ from torch import Tensor, distributed, nn
 
 from hsitool.allocation import Rank
 from hsitool.errors import HsiError
+from hsitool.progress import log
+from hsitool.stopping import handled
 
 MEETING_TIMEOUT = timedelta(minutes=5)
 # The leader may wait long for a pipe or another job. A process that dies is noticed at once, by its connections.
 WAITING_TIMEOUT = timedelta(days=20)
-ALONE = "To have each process train a model of its own, set WORLD_SIZE=1."
+ALONE = "To have each process train a model of its own, run `env WORLD_SIZE=1 hsitool train` in it."
 
 
 class Team:
@@ -28,8 +31,11 @@ class Team:
         if self.size == 1:
             return
         if not distributed.is_initialized():
+            if self.is_leader:
+                log.info(f"waiting for all {self.size} processes")
             try:
-                distributed.init_process_group("gloo", rank.address, MEETING_TIMEOUT, self.size, self.rank)
+                with handled(signal.SIG_DFL):  # Python's handlers cannot run in there, and nothing is drafted yet
+                    distributed.init_process_group("gloo", rank.address, MEETING_TIMEOUT, self.size, self.rank)
             except (RuntimeError, ValueError) as error:
                 raise HsiError(
                     f"the {self.size} processes of this job could not meet at {rank.address} ({_gist(error)}). "

@@ -68,6 +68,11 @@ class Network(nn.Module):
         return fast
 
     @property
+    def is_replayable(self) -> bool:
+        """Whether training may be recorded as a CUDA graph, which allows no tensor to or from the host in a step."""
+        return type(self).__module__.startswith("hsitool.")
+
+    @property
     def outside(self) -> float:
         """What lies past the rim."""
         return torch.nan

@@ -23,6 +23,8 @@ BACKBONE_RATE = 0.01
 class Pretrained(Classifier):
     """A Hugging Face vision backbone, frozen or fine-tuned, for studies with few pictures."""
 
+    is_replayable = False  # some backbones, such as BEiT, make indices on the host
+
     def __init__(
         self,
         bands: int,

@@ -105,7 +105,9 @@ def jobs_for_test_part(
 def _predict_member(
     ensemble: Ensemble, patch_set: PatchSet, member: Member, given: dict[str, Any], prepare: bool, **options: Any
 ) -> Path:
-    cube, wanted = replace(open_member(patch_set, member), files=patch_set.files), ensemble.members[0]["preprocessing"]
+    cube, wanted = open_member(patch_set, member), ensemble.members[0]["preprocessing"]
+    # Only -o can name another of the study's cubes, and checking them all for each one is quadratic.
+    cube = replace(cube, files=patch_set.files if options.get("output") else (patch_set.path, *cube.files))
     if prepare and cube.facts.preprocessing != wanted:
         cube = _prepared_member(cube, wanted, options.get("out_dir"))
     return _predict(ensemble, cube, (patch_set, member), given, **options)

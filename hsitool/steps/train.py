@@ -61,12 +61,12 @@ def train_all(
     if repeats < 1:
         raise UsageError(f"--repeats cannot be {repeats}. Give a positive number.")
     folds = PatchSet.open(patches).folds if fold is None else None
-    runs = list(ours.of((seed + repeat, number) for repeat in range(repeats) for number in folds or [fold]))
+    runs = [(seed + repeat, number) for repeat in range(repeats) for number in folds or [fold]]
     if options.get("output") and len(runs) > 1:
         raise UsageError(f"-o names one output, but there are {len(runs)} models. Use --out-dir.")
     if options.get("init"):  # settled once, though a newer version may be published meanwhile
         options["init"] = find_model(options["init"]).path
-    if not runs:
+    if not (runs := list(ours.of(runs))):
         log.info(f"part {ours.number} of {ours.parts} has nothing to do")
     models, run = [], partial(train, patches, among_folds=bool(folds), **options)
     with closing(in_processes([(None, partial(run, seed=own, fold=number)) for own, number in runs], jobs)) as outcomes:

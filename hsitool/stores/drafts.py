@@ -10,12 +10,13 @@ rests on renames: a draft is deleted only after its ticket is voided, and delive
 import atexit
 import errno
 import fcntl
+import json
 import os
 import secrets
 import shutil
 import socket
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,11 @@ _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 
 def workroom(place: Path) -> Path:
     return place.with_name(f".{place.name}.partial")
+
+
+def this_host() -> str:
+    """How its tickets start."""
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,10 @@ class Draft:
 
     def begin(self) -> None:
         (self._bin / "valid").mkdir(parents=True)
+
+    def declare(self, inputs: Iterable[Path]) -> None:
+        """Tell `clean` what the job reads."""
+        (self._bin / "inputs").write_text(json.dumps([str(path.absolute()) for path in inputs]))
 
     def shelf(self, key: str) -> Shelf:
         return Shelf(self.room / f"saved-{key}", self._bin)
@@ -73,9 +83,9 @@ class Draft:
 @contextmanager
 def drafting(place: Path) -> Iterator[Draft]:
     """A draft of `place`, once no other job is making that. Only saved work is left behind."""
-    room, host = workroom(place), f"{zlib.crc32(socket.gethostname().encode()):08x}"
+    room, host = workroom(place), this_host()
     with _locked(room, place) as is_alone:
-        for dead in _drafts(room, host) if is_alone else ():  # the lock speaks for this host at least
+        for dead in drafts_in(room, host) if is_alone else ():  # the lock speaks for this host at least
             dead.discard()
         draft = Draft(room, host + secrets.token_hex(4))
         try:
@@ -91,7 +101,7 @@ def drafting(place: Path) -> Iterator[Draft]:
 
 def clear(room: Path, saved: str = "") -> None:
     """Remove every draft, and the saved work whose key starts with `saved`. The caller holds the lock."""
-    for draft in _drafts(room):
+    for draft in drafts_in(room):
         draft.discard()
     for folder in room.glob(f"saved-{saved}*"):
         remove(folder)
@@ -105,7 +115,7 @@ def clear_unless_busy(place: Path, saved: str = "") -> None:
                 clear(room, saved)
 
 
-def _drafts(room: Path, host: str = "") -> list[Draft]:
+def drafts_in(room: Path, host: str = "") -> list[Draft]:
     return [Draft(room, path.name.removeprefix("draft-")) for path in room.glob(f"draft-{host}*")]
 
 

@@ -4,9 +4,7 @@ import fcntl
 import json
 import re
 import secrets
-import socket
 import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,7 +26,7 @@ def output_of(path: Path) -> Path | None:
 
 def is_being_made(place: Path) -> bool:
     """Where no lock can tell, as of another machine's job, it counts as alive until it has been idle for a day."""
-    room, host = drafts.workroom(place), f"{zlib.crc32(socket.gethostname().encode()):08x}"
+    room, host = drafts.workroom(place), drafts.this_host()
     try:
         with (room / "lock").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -38,7 +36,7 @@ def is_being_made(place: Path) -> bool:
         pass
     except OSError:
         host = "none"
-    if not (unsure := [draft for draft in _drafts(room) if not draft.ticket.startswith(host)]):
+    if not (unsure := [draft for draft in drafts.drafts_in(room) if not draft.ticket.startswith(host)]):
         return False
     try:
         touched = (
@@ -77,7 +75,3 @@ def clear(place: Path) -> None:
         drafts.clear(room)
         (room / "lock").unlink(missing_ok=True)
         room.rmdir()
-
-
-def _drafts(room: Path) -> list[drafts.Draft]:
-    return [drafts.Draft(room, path.name.removeprefix("draft-")) for path in room.glob("draft-*")]

@@ -120,6 +120,7 @@ def make_resumably(
     with writing(place), drafting(place) as draft:
         try:  # each time it is asked, another job may have finished meanwhile
             if _is_needed(place, recipe, overwrite):
+                draft.declare(path for item in recipe.inputs for path in item.files)
                 build(draft.path, draft.shelf(key))
             if _is_needed(place, recipe, overwrite):
                 draft.deliver(place, replace=overwrite)
