@@ -1,7 +1,6 @@
 """Messages and progress, on stderr: bars on a terminal, and sparse plain lines in a log."""
 
 import logging
-import os
 import re
 import sys
 import time
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
+from typing import BinaryIO, TextIO
 
 from hsitool import progress, workers
 
@@ -23,6 +23,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
+def unbuffered(stream: TextIO) -> BinaryIO:
+    """Python fails as it exits if a buffer cannot be flushed, or if a thread is still waiting on one."""
+    return getattr(stream.buffer, "raw", stream.buffer)
+
+
 class _Stderr(logging.Handler):
     def __init__(self, prefix: str) -> None:
         super().__init__()
@@ -32,8 +37,8 @@ class _Stderr(logging.Handler):
         clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # of a bar, ours or another stage's
         level = "warning: " if record.levelno == logging.WARNING else ""
         line = f"{clear}{self._prefix}: {level}{printable(record.getMessage())}\n"
-        with suppress(OSError):  # a full log is no reason to stop; a buffer would fail again as Python exits
-            os.write(2, line.encode(sys.stderr.encoding, "backslashreplace"))
+        with suppress(OSError):  # a full log is no reason to stop
+            unbuffered(sys.stderr).write(line.encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def install(prefix: str, *, bars: bool = True) -> None:

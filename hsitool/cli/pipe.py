@@ -134,9 +134,7 @@ def _lines(arguments: list[str] | None, *, takes_part: bool = False) -> Iterator
             continue
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("there is no input. Name one, or pipe paths in; see --help.")
-        # Not sys.stdin's own buffer, whose lock Python needs as it exits: a thread may still be waiting here.
-        stdin = os.fdopen(sys.stdin.fileno(), "rb", closefd=False)
-        lines = filter(str.strip, (os.fsdecode(line).rstrip("\r\n") for line in stdin))
+        lines = filter(str.strip, (os.fsdecode(line).rstrip("\r\n") for line in messages.unbuffered(sys.stdin)))
         if (first := next(lines, None)) is None:
             if takes_part and marks.received():
                 return
