@@ -43,15 +43,15 @@ def reading(path: Path) -> Iterator[None]:
 def writing(path: Path) -> Iterator[None]:
     """Name the output when the disk refuses it. zarrs gives the system's error only as text."""
     room = "Free some space, or choose another output folder, and run the command again. Finished work is kept."
-    advice = dict.fromkeys(NO_ROOM, room)
-    advice |= dict.fromkeys((errno.EROFS, errno.EACCES), "Choose an output folder that you may write in.")
+    advice = dict.fromkeys(NO_ROOM, room) | {errno.EROFS: "Choose an output folder that you may write in."}
     try:
         yield
     except Exception as error:
+        about = str(getattr(error, "filename", None) or "")
+        if ".partial" in about or path.is_relative_to(about):  # or else an input may be what is forbidden
+            advice[errno.EACCES] = advice[errno.EROFS]
         for code, step in advice.items():
-            about = getattr(error, "filename", None) or ""  # an input may be what is forbidden
-            is_ours = code != errno.EACCES or ".partial" in str(about) or path.is_relative_to(str(about))
-            if os.strerror(code) in str(error) and is_ours:
+            if os.strerror(code) in str(error):
                 raise HsiError(f"{path} cannot be written: {os.strerror(code).lower()}. {step}") from error
         raise
 

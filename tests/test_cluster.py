@@ -14,6 +14,7 @@ import pytest
 
 from tests.cluster import cluster, obstacle, wait_for
 from tests.scenes import ROOT, environment, write_study
+from tests.warm import serving
 
 TRAINING = "--epochs", "3", "--set", "width=8"
 ONE_THREAD = {"HSITOOL_THREADS": "1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -41,9 +42,7 @@ def warm(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (ONE_THREAD | {"PATH": f"{folder}{os.pathsep}{environment()['PATH']}"}).items():
             patch.setenv(name, value)
-        arguments = [sys.executable, "-m", "tests.warm", folder]
-        with subprocess.Popen(arguments, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-            assert server.stdout.readline() == b"ready\n"
+        with serving(folder):
             yield folder / "hsitool"
 
 

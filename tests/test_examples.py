@@ -2,13 +2,12 @@
 
 import csv
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.scenes import ROOT, attributes, shell, write_study
+from tests.warm import serving
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +21,7 @@ def example(tmp_path_factory):
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    arguments = [sys.executable, "-m", "tests.warm", folder]
-    with subprocess.Popen(arguments, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        assert server.stdout.readline() == b"ready\n"
+    with serving(folder):
         yield run
 
 

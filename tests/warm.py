@@ -6,6 +6,7 @@ each command. So commands are still processes of their own, joined by real pipes
 Usage: python -m tests.warm FOLDER, which puts the command there, says so, and serves until its stdin closes.
 """
 
+import contextlib
 import gc
 import importlib
 import json
@@ -17,6 +18,7 @@ import socketserver
 import sys
 import traceback
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 COMMAND = """#!/bin/sh
 '''exec' "{python}" -IS "$0" "$@" #'''
@@ -70,6 +72,15 @@ def preload():
     for name in ("torch._dynamo", "sklearn.svm", "sklearn.ensemble", "mlxtend.frequent_patterns"):
         importlib.import_module(name)
     gc.freeze()
+
+
+@contextlib.contextmanager
+def serving(folder):
+    """The command lies in `folder`, and works, for as long as this lasts."""
+    arguments, pipes = [sys.executable, "-m", "tests.warm", folder], {"stdin": PIPE, "stdout": PIPE}
+    with Popen(arguments, cwd=Path(__file__).parents[1], **pipes) as server:
+        assert server.stdout.readline() == b"ready\n"
+        yield
 
 
 def serve(folder):

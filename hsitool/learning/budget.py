@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import torch
 
+from hsitool.learning.devices import free_bytes
 from hsitool.progress import log
 
 T = TypeVar("T")
@@ -12,13 +13,6 @@ T = TypeVar("T")
 # A CPU's work must stay in its cache. A GPU's must outlast the launching of its kernels.
 CPU_PIXELS, FEWEST_PIXELS, MOST_PIXELS = 3_200, 1 << 8, 1 << 19
 PIXEL_BYTES = 32 << 10  # a few layers of a wide network, and room to spare
-
-
-def free_bytes(device: torch.device) -> int | None:
-    """With what torch holds unused. None for a CPU."""
-    if device.type != "cuda":
-        return None
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 class Budget:

@@ -39,12 +39,17 @@ def placed(network: Module, device: torch.device) -> Module:
     return network
 
 
+def free_bytes(device: torch.device) -> int | None:
+    """With what torch holds unused, as after an earlier fold. None for a CPU."""
+    if device.type != "cuda":
+        return None
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
 def pool_bytes(device: torch.device) -> int:
     """How much training data may stay on the device."""
-    if device.type != "cuda":
-        return 512 << 20
-    torch.cuda.empty_cache()  # what an earlier fold held would not count as free
-    return torch.cuda.mem_get_info(device)[0] // 4
+    free = free_bytes(device)
+    return 512 << 20 if free is None else free // 4
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -62,8 +62,9 @@ class Pool:
         """Hold that turn's tiles. They depend on no earlier turn, so a resumed training goes straight to its own."""
         if turn == self._turn or (turn and self.is_whole):
             return
-        if self._ahead and (staged := self._ahead.take(turn)):
-            values, self._codes, self.pixels = staged
+        if self._ahead:
+            assert turn == self._turn + 1
+            values, self._codes, self.pixels = self._ahead.take()
             for start in range(0, len(values), self._run):
                 self._put(slice(start, start + self._run), values[start : start + self._run])
         else:
@@ -193,9 +194,8 @@ class _Ahead:
         self._thread, self._read, self._values = thread, read, values
 
     def start(self, turn: int) -> None:
-        self._turn, self._codes = turn, np.empty(self._values[:, 0].shape, np.int16)
+        self._codes = np.empty(self._values[:, 0].shape, np.int16)
         self._pixels = self._thread.submit(self._read, turn, self._codes, self._values.numpy().__setitem__)
 
-    def take(self, turn: int) -> tuple[Tensor, np.ndarray, np.ndarray] | None:
-        pixels = self._pixels.result()
-        return (self._values, self._codes, pixels) if turn == self._turn else None
+    def take(self) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        return self._values, self._codes, self._pixels.result()

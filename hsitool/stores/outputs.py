@@ -112,6 +112,8 @@ def make_resumably(
         stem = re.sub(r"[^\w.-]+", "_", name).strip(".-")[:48] or "cube"
         shown = Path(out_dir or ".").absolute() / f"{stem}.{recipe.step}.{recipe.hash[:12]}{suffix}"
     place, key = shown.resolve(), digest([recipe.hash, overwrite, __version__])
+    inputs = [path for item in recipe.inputs for path in item.files]
+    _check_apart(place, inputs)
     if not _is_needed(place, recipe, overwrite):
         log.log(logging.DEBUG if quiet else logging.INFO, f"{shown.name} is up to date")
         clear_unless_busy(place, key)
@@ -120,7 +122,7 @@ def make_resumably(
     with writing(place), drafting(place) as draft:
         try:  # each time it is asked, another job may have finished meanwhile
             if _is_needed(place, recipe, overwrite):
-                draft.declare(path for item in recipe.inputs for path in item.files)
+                draft.declare(inputs)
                 build(draft.path, draft.shelf(key))
             if _is_needed(place, recipe, overwrite):
                 draft.deliver(place, replace=overwrite)
@@ -140,10 +142,13 @@ def _check_place(place: Path, suffix: str) -> None:
         raise HsiError(f"the path {place} is not UTF-8, which zarr needs. Rename the folder, or use --out-dir.")
 
 
-def _is_needed(place: Path, recipe: Recipe, overwrite: bool) -> bool:
-    for path in (path.resolve() for item in recipe.inputs for path in item.files):
+def _check_apart(place: Path, inputs: list[Path]) -> None:
+    for path in map(Path.resolve, inputs):
         if place.is_relative_to(path) or path.is_relative_to(place):
             raise HsiError(f"writing {place} would change the input {path}. Choose another output.")
+
+
+def _is_needed(place: Path, recipe: Recipe, overwrite: bool) -> bool:
     if not place.exists():
         return True
     recorded = _recorded_recipe(place)
